@@ -1,0 +1,1 @@
+"""Scene graph generation with the dual-biased predicate predictor DBiased-P."""

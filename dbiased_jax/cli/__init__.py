@@ -1,0 +1,1 @@
+"""The `dbiased` command: one thin module per verb."""

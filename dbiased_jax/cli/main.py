@@ -1,0 +1,51 @@
+"""Chooses the verb, and turns bad input into a short message.
+
+A verb is a module with `add_arguments(parser)` and `run(arguments)`, which may return an exit status.
+Verbs import JAX and TensorFlow inside `run`, so that `--help` answers at once.
+"""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from dbiased_jax.errors import InputError
+
+VERBS = {
+    "prepare": "turn annotations, and photos or features, into a prepared set",
+    "train": "train, validate, then test; the same command resumes",
+    "evaluate": "restore a run and score it on a split",
+    "predict": "photos, folders or graph lines in; graph lines out",
+    "score": "score any model's graph lines against the truth",
+    "convert": "turn annotations of any format into graph lines",
+}
+INTERRUPTED = 130
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="dbiased", description="Scene graph generation with DBiased-P.")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for name, summary in VERBS.items():
+        verb_parser = verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in argv[:1]:
+            verb = importlib.import_module(f"dbiased_jax.cli.{name}")
+            verb.add_arguments(verb_parser)
+            verb_parser.set_defaults(run=verb.run)
+    return parser.parse_args(argv)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parse(sys.argv[1:] if argv is None else argv)
+    logger = logging.getLogger("dbiased_jax")
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    try:
+        return arguments.run(arguments) or 0
+    except (InputError, OSError) as error:
+        print(f"dbiased {arguments.verb}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"dbiased {arguments.verb}: interrupted", file=sys.stderr)
+        return INTERRUPTED

@@ -1,0 +1,69 @@
+"""Scene graphs and the names of their classes. Id 0 is background, so real ids start at 1."""
+
+import dataclasses
+import functools
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float32, Int32
+
+BACKGROUND = 0
+SPLITS = ("train", "val", "test")
+TASKS = ("predcls", "sgcls", "sgdet")
+PROTOCOLS = ("vg", "open-images")
+
+MAX_BOXES = 1000
+"""Most boxes in one image. The pairs to score grow with its square."""
+
+Protocol = Literal["vg", "open-images"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    """Class names without background: `objects[i]` has id i + 1, and likewise `predicates`."""
+
+    objects: tuple[str, ...]
+    predicates: tuple[str, ...]
+
+    @functools.cached_property
+    def object_ids(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.objects, start=1)}
+
+    @functools.cached_property
+    def predicate_ids(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.predicates, start=1)}
+
+
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+class SceneGraph:
+    """The objects and relations of one image, annotated or predicted."""
+
+    id: str
+    boxes: Float32[np.ndarray, "objects 4"]
+    labels: Int32[np.ndarray, " objects"]
+    relations: Int32[np.ndarray, "relations 3"]
+    """Rows of (subject index, object index, predicate id). A pair may have several rows."""
+    size: tuple[int, int] | None = None
+    """Width and height of the upright photo."""
+    split: str | None = None
+    object_scores: Float32[np.ndarray, " objects"] | None = None
+    """None stands for all ones, here and in `relation_scores`."""
+    relation_scores: Float32[np.ndarray, " relations"] | None = None
+    photo: str | None = None
+    """The photo's path below a photo folder, where the source names one that differs from `id`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class GraphSet:
+    """The validated content of an annotation source."""
+
+    vocabulary: Vocabulary
+    graphs: list[SceneGraph]
+    protocol: Protocol = "vg"
+    caveats: tuple[str, ...] = ()
+    """Why scores on this set do not compare with published ones, such as guessed sizes or splits."""
+
+
+def ordered_pairs(count: int) -> Int32[np.ndarray, "pairs 2"]:
+    """Every (subject, object) of two different boxes, subject-major."""
+    return np.argwhere(~np.eye(count, dtype=bool)).astype(np.int32)

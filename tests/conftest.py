@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+# Four CPU devices exercise pmap without an accelerator. Set before JAX starts.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ["NO_GCE_CHECK"] = "true"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def skip_or_fail(reason):
+    """Outside data is optional on a developer's machine, and required in CI."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real annotations and reference outputs."""
+    folder = Path(os.environ.get("DBIASED_TEST_DATA", Path(__file__).parents[2] / "shared")).resolve()
+    if not (folder / "golden").is_dir():
+        skip_or_fail(f"no reference data in {folder}; set DBIASED_TEST_DATA")
+    return folder
