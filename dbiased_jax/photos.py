@@ -1,0 +1,110 @@
+"""Finding photos, and reading them as upright 8-bit RGB."""
+
+import contextlib
+import struct
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from dbiased_jax.errors import InputError
+
+Photo = UInt8[np.ndarray, "height width 3"]
+
+MAX_PIXELS = 150_000_000
+"""Largest photo. It is checked on the header, before any pixel is decoded."""
+
+EXTENSIONS = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+# Pillow goes by content, not by name, and some of its other readers start outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+
+
+def is_photo(path: str | Path) -> bool:
+    """Whether the name has a photo's extension, in any case. The file is not opened."""
+    return Path(path).suffix.lower() in EXTENSIONS
+
+
+def find(folder: str | Path) -> list[Path]:
+    """All photos below a folder, sorted. Hidden files and folders, such as thumbnails, are left out."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder of photos.")
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if is_photo(path)
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def upright_size(path: str | Path) -> tuple[int, int]:
+    """Width and height of what `load` returns, from the header alone."""
+    with _open(path) as image:
+        return image.size[::-1] if _orientation(image) in _SIDEWAYS_ORIENTATIONS else image.size
+
+
+def load(path: str | Path) -> Photo:
+    """The photo as a viewer shows it: turned by its EXIF tag, and on white where it is transparent."""
+    with _open(path) as image:
+        turn = _TURNS.get(_orientation(image))
+        rgb = _to_rgb(image)
+        return np.asarray(rgb if turn is None else rgb.transpose(turn))
+
+
+@contextlib.contextmanager
+def _open(path: str | Path) -> Iterator[Image.Image]:
+    """Opens a photo, and names it in any error, including those of decoding inside the block."""
+    too_large = f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Shrink it first."
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path, formats=_FORMATS) as image,
+        ):
+            if image.width * image.height > MAX_PIXELS:
+                raise InputError(too_large)
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"{path} is not a photo in a known format ({', '.join(_FORMATS)}).") from error
+    except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
+        reason = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise InputError(f"Cannot read the photo {path}: {reason}.") from error
+
+
+def _orientation(image: Image.Image) -> int:
+    if image.format == "TIFF":  # Pillow turns these itself.
+        return 1
+    try:
+        # The PNG reader's own `getexif` would decode the whole image.
+        return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):  # Broken metadata does not spoil the pixels.
+        return 1
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        # Pillow's conversion would clip deep grey at 255, leaving a white image.
+        white = 1.0 if image.mode == "F" else 65535.0
+        levels = np.nan_to_num(np.asarray(image, np.float32)).clip(0, white)
+        image = Image.fromarray(np.rint(levels * (255 / white)).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
