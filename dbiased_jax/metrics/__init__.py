@@ -1,0 +1,1 @@
+"""Ranking, matching, recalls and average precision, in NumPy."""

@@ -1,0 +1,187 @@
+"""Orders an image's candidate relations by subject score × object score × predicate probability."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float32, Int, Int32
+
+from dbiased_jax.errors import InputError
+from dbiased_jax.graphs import SceneGraph
+
+
+@dataclasses.dataclass(frozen=True, slots=True, eq=False)
+class PairScores:
+    """A model's dense output for one image. Lists and other libraries' arrays are converted to NumPy."""
+
+    boxes: Float32[np.ndarray, "objects 4"]
+    labels: Int[np.ndarray, " objects"]
+    object_scores: Float32[np.ndarray, " objects"]
+    pairs: Int[np.ndarray, "pairs 2"]
+    """Rows of (subject index, object index), each at most once, in any order."""
+    probabilities: Float32[np.ndarray, "pairs predicates+1"]
+    """Column 0 is the background. Rows need not sum to one."""
+
+    def __post_init__(self) -> None:
+        for name in ("boxes", "object_scores", "probabilities"):
+            object.__setattr__(self, name, np.asarray(getattr(self, name), np.float32))
+        for name in ("labels", "pairs"):
+            object.__setattr__(self, name, np.asarray(getattr(self, name)))
+        objects, pairs = self.labels.size, self.probabilities.shape[:1]
+        expected = {"boxes": (objects, 4), "labels": (objects,), "object_scores": (objects,)}
+        if self.probabilities.ndim != 2 or self.probabilities.shape[1] < 2:
+            raise InputError(
+                f"PairScores.probabilities has shape {self.probabilities.shape}; "
+                "expected (pairs, predicates + 1), with the background in column 0"
+            )
+        for name, shape in (expected | {"pairs": (*pairs, 2)}).items():
+            if getattr(self, name).shape != shape:
+                raise InputError(f"PairScores.{name} has shape {getattr(self, name).shape}; expected {shape}")
+
+
+class Ranking(NamedTuple):
+    """Candidates, best first."""
+
+    relations: Int[np.ndarray, "candidates 3"]
+    probabilities: Float32[np.ndarray, " candidates"]
+    scores: Float32[np.ndarray, " candidates"]
+
+    def select(self, which: np.ndarray | slice) -> "Ranking":
+        return Ranking(self.relations[which], self.probabilities[which], self.scores[which])
+
+
+def best_first(scores: Float32[np.ndarray, " items"], top_k: int | None) -> Int[np.ndarray, " best"]:
+    """Indices of the `top_k` highest scores. Ties keep their order, also across the cut."""
+    if top_k is None or len(scores) <= 2 * top_k:
+        return (-scores).argsort(kind="stable")[:top_k]
+    # Flipped so that partition puts any NaN last, where it cannot become the cut.
+    costs = -scores
+    contenders = (costs <= np.partition(costs, top_k - 1)[top_k - 1]).nonzero()[0]
+    return contenders[costs[contenders].argsort(kind="stable")[:top_k]]
+
+
+def positions_in_groups(groups: Int[np.ndarray, " items"]) -> Int[np.ndarray, " items"]:
+    """How many earlier items belong to each item's group."""
+    order = groups.argsort(kind="stable")
+    ordered = groups[order]
+    positions = np.empty(len(groups), np.intp)
+    positions[order] = np.arange(len(groups)) - ordered.searchsorted(ordered)
+    return positions
+
+
+@functools.lru_cache(maxsize=64)
+def _foreground_bounds(capacity: int, columns: int) -> Int[np.ndarray, " bounds"]:
+    starts = np.arange(capacity) * columns
+    return np.stack([starts, starts + 1], axis=1).ravel()
+
+
+def _best_foreground(probabilities: Float32[np.ndarray, "pairs columns"]) -> Float32[np.ndarray, " pairs"]:
+    """`probabilities[:, 1:].max(axis=1)`, which on such short rows takes nearly twice as long."""
+    pairs, columns = probabilities.shape
+    bounds = _foreground_bounds(1 << pairs.bit_length(), columns)[: 2 * pairs]
+    return np.maximum.reduceat(probabilities.ravel(), bounds)[1::2]
+
+
+class DenseRanker:
+    """Ranks `PairScores`.
+
+    The K best candidates always lie on the K pairs whose best candidates are highest, however many
+    predicates a pair may give. So the full table is read once, and every ranking works on K of its rows.
+    """
+
+    def __init__(self, prediction: PairScores, top_k: int | None) -> None:
+        self._prediction = prediction
+        self._top_k = top_k
+        ends = prediction.object_scores.take(prediction.pairs.astype(np.intp, copy=False))
+        self._weights = ends[:, 0] * ends[:, 1]
+        self._best = _best_foreground(prediction.probabilities)
+        if not (self._best.min(initial=0) >= 0 and self._best.max(initial=0) < np.inf):
+            raise InputError("predicate probabilities must be finite and not negative; are they logits?")
+        self._pair_scores = self._weights * self._best
+        self._rows = best_first(self._pair_scores, top_k)
+        self._table = prediction.probabilities.take(self._rows, axis=0)[:, 1:]
+
+    def rank(self, per_pair: int | None) -> Ranking:
+        """With at most `per_pair` predicates on a pair; None lifts the limit."""
+        if per_pair == 1:
+            return self._ranking(self._rows, self._table.argmax(axis=1), self._best[self._rows])
+        scores = self._table * self._weights[self._rows, None]
+        if per_pair is None or per_pair >= scores.shape[1]:
+            rows, columns = np.divmod(best_first(scores.ravel(), self._top_k), scores.shape[1])
+        else:
+            kept = self._best_columns(per_pair)
+            best = best_first(np.take_along_axis(scores, kept, axis=1).ravel(), self._top_k)
+            rows, columns = best // per_pair, kept.ravel()[best]
+        return self._ranking(self._rows[rows], columns, self._table[rows, columns])
+
+    def rank_pairs(self, wanted: np.ndarray) -> Ranking:
+        """One predicate on each pair (i, j) for which `wanted[i, j]` is true."""
+        pairs = self._prediction.pairs
+        rows = wanted.take(pairs[:, 0] * np.intp(len(wanted)) + pairs[:, 1]).nonzero()[0]
+        rows = rows[best_first(self._pair_scores[rows], self._top_k)]
+        columns = self._prediction.probabilities.take(rows, axis=0)[:, 1:].argmax(axis=1)
+        return self._ranking(rows, columns, self._best[rows])
+
+    def _best_columns(self, count: int) -> Int[np.ndarray, "pairs count"]:
+        remaining = self._table.copy()
+        columns = np.empty((len(remaining), count), np.intp)
+        for place in range(count):
+            columns[:, place] = remaining.argmax(axis=1)
+            remaining[np.arange(len(remaining)), columns[:, place]] = -np.inf
+        return columns
+
+    def _ranking(self, rows: np.ndarray, columns: np.ndarray, probabilities: np.ndarray) -> Ranking:
+        relations = np.empty((len(rows), 3), np.int32)
+        relations[:, :2] = self._prediction.pairs.take(rows, axis=0)
+        relations[:, 2] = columns + 1
+        return Ranking(relations, probabilities, self._weights[rows] * probabilities)
+
+
+class ListRanker:
+    """Ranks the relations that a predicted graph lists, with the methods of `DenseRanker`."""
+
+    def __init__(self, prediction: SceneGraph, top_k: int | None) -> None:
+        self._top_k = top_k
+        relations = prediction.relations
+        probabilities = scores_or_ones(prediction.relation_scores, len(relations))
+        ends = scores_or_ones(prediction.object_scores, len(prediction.labels))[relations[:, :2]]
+        scores = ends[:, 0] * ends[:, 1] * probabilities
+        # A pair's predicates compete by probability, which still differs where the products round alike.
+        by_probability = best_first(probabilities, None)
+        pair_ids = relations[:, 0] * np.intp(len(prediction.labels)) + relations[:, 1]
+        places = np.empty(len(relations), np.intp)
+        places[by_probability] = positions_in_groups(pair_ids[by_probability])
+        order = best_first(scores, None)
+        self._all = Ranking(relations, probabilities, scores).select(order)
+        self._places = places[order]
+
+    def rank(self, per_pair: int | None) -> Ranking:
+        if per_pair is None:
+            return self._all.select(np.arange(len(self._places))[: self._top_k])
+        return self._all.select((self._places < per_pair).nonzero()[0][: self._top_k])
+
+    def rank_pairs(self, wanted: np.ndarray) -> Ranking:
+        subjects, objects, _ = self._all.relations.T
+        return self._all.select(((self._places == 0) & wanted[subjects, objects]).nonzero()[0][: self._top_k])
+
+
+def scores_or_ones(scores: np.ndarray | None, count: int) -> Float32[np.ndarray, " count"]:
+    return np.ones(count, np.float32) if scores is None else np.asarray(scores, np.float32)
+
+
+def top_relations(
+    pair_scores: PairScores, top_k: int | None, threshold: float = 0, per_pair: int = 1
+) -> tuple[Int32[np.ndarray, "relations 3"], Float32[np.ndarray, " relations"]]:
+    """The best (subject index, object index, predicate id) rows, and their predicates' probabilities.
+
+    Rows are ordered by the product of their three scores, which is at least `threshold`. A pair gives at
+    most `per_pair` of them. `top_k=None` keeps all.
+    """
+    if top_k is not None and top_k < 0:
+        raise InputError(f"top_k is {top_k}; it must not be negative")
+    if per_pair < 1:
+        raise InputError(f"per_pair is {per_pair}; it must be at least 1")
+    ranking = DenseRanker(pair_scores, top_k).rank(per_pair)
+    kept = ranking.select(ranking.scores >= threshold)
+    return kept.relations, kept.probabilities

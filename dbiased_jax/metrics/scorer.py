@@ -1,0 +1,264 @@
+"""Scores predictions image by image, by the Visual Genome or the Open Images protocol."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float32, Int
+
+from dbiased_jax import boxes
+from dbiased_jax.errors import InputError
+from dbiased_jax.graphs import PROTOCOLS, TASKS, Protocol, SceneGraph, Vocabulary
+from dbiased_jax.metrics import checks, figures
+from dbiased_jax.metrics.detection import DetectionPrecision
+from dbiased_jax.metrics.matching import MIN_IOU, Matches, Objects, Triplets, class_codes
+from dbiased_jax.metrics.precision import CandidateLog, all_point_ap
+from dbiased_jax.metrics.ranking import DenseRanker, ListRanker, PairScores, Ranking, scores_or_ones
+from dbiased_jax.metrics.recall import CUTOFFS, Recall
+from dbiased_jax.metrics.scores import Scores
+
+IMAGES_PER_MATCH = 128
+OPEN_IMAGES_MIN_SCORE = 1e-5
+
+CONSTRAINED, UNCONSTRAINED, ANNOTATED_PAIRS, TOP_TWO = "constrained", "unconstrained", "pairs", "top two"
+_NO_PREDICTION = SceneGraph(
+    "", np.zeros((0, 4), np.float32), np.zeros(0, np.int32), np.zeros((0, 3), np.int32)
+)
+
+
+class _RankedImage(NamedTuple):
+    """What matching needs of an image. The arrays are copies, as a caller may refill its own."""
+
+    truth_boxes: Float32[np.ndarray, "annotated 4"]
+    truth_labels: Int[np.ndarray, " annotated"]
+    truth_relations: Int[np.ndarray, "relations 3"]
+    boxes: Float32[np.ndarray, "predicted 4"]
+    labels: Int[np.ndarray, " predicted"]
+    object_scores: Float32[np.ndarray, " predicted"]
+    rankings: dict[str, Ranking]
+
+
+class Scorer:
+    """Call `add` once for each image of a split, then `result`. docs/evaluation.md defines the figures.
+
+    Args:
+        vocabulary: Mean recall averages over all its predicates, also those that no image has.
+        protocol: "vg" or "open-images".
+        task: "predcls" and "sgcls" add A@K. Detection mAP is given for all but "predcls".
+        split: Only names the result.
+        seen: The (subject class, object class, predicate) rows of the training set. Adds zR@K on all others.
+        zero_shot: In place of `seen`, the rows that are zero-shot.
+        tail: True at the ids of rare predicates; entry 0 is the background. Adds head and tail recall.
+        caveats: Sentences to pass on with the result.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        *,
+        protocol: Protocol = "vg",
+        task: str | None = None,
+        split: str | None = None,
+        seen: Int[np.ndarray, "seen 3"] | None = None,
+        zero_shot: Int[np.ndarray, "zero_shot 3"] | None = None,
+        tail: Bool[np.ndarray, " predicates+1"] | None = None,
+        caveats: Iterable[str] = (),
+    ) -> None:
+        predicates = len(vocabulary.predicates)
+        tail = None if tail is None else np.array(tail)
+        if protocol not in PROTOCOLS:
+            raise InputError(f"unknown protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
+        if task is not None and task not in TASKS:
+            raise InputError(f"unknown task {task!r}; choose from {', '.join(TASKS)}")
+        if seen is not None and zero_shot is not None:
+            raise InputError("both seen and zero-shot triplets are given; give one of them")
+        if tail is not None and (tail.dtype != bool or tail.shape != (predicates + 1,)):
+            raise InputError(f"tail must be {predicates + 1} booleans: the background, then each predicate")
+        self._vocabulary = vocabulary
+        self._protocol = protocol
+        self._task = task
+        self._split = split
+        self._tail = tail
+        self._caveats = (caveats,) if isinstance(caveats, str) else tuple(caveats)
+        self._seen = _sorted_codes("seen", seen, vocabulary)
+        self._zero_shot = _sorted_codes("zero-shot", zero_shot, vocabulary)
+
+        self._recalls = {CONSTRAINED: Recall(predicates), UNCONSTRAINED: Recall(predicates)}
+        self._precisions: dict[str, CandidateLog] = {}
+        if task in ("predcls", "sgcls"):
+            self._recalls[ANNOTATED_PAIRS] = Recall(predicates)
+        if protocol == "open-images":
+            self._recalls[TOP_TWO] = Recall(predicates)
+            self._precisions = {"AP_rel": CandidateLog(), "AP_phr": CandidateLog()}
+        self._detection = None if task == "predcls" else DetectionPrecision(len(vocabulary.objects))
+        self._annotated = np.zeros(predicates, np.int64)
+        self._pending: list[_RankedImage] = []
+        self._images = self._images_without_relations = self._images_without_prediction = 0
+
+    def add(self, truth: SceneGraph, prediction: PairScores | SceneGraph | None) -> None:
+        """Counts one image. With no prediction, all its relations are missed."""
+        prediction = _NO_PREDICTION if prediction is None else prediction
+        if not isinstance(truth, SceneGraph):
+            raise InputError(f"the truth must be a SceneGraph, not {type(truth).__name__}")
+        try:
+            checks.check_truth(truth, self._vocabulary)
+            checks.check_prediction(prediction, self._vocabulary)
+            rankings = self._rank(truth, prediction)
+        except InputError as error:
+            raise InputError(f"image {truth.id!r}: {error}") from None
+        if len(truth.relations):
+            self._images += 1
+            self._images_without_prediction += not len(rankings[CONSTRAINED].relations)
+        else:
+            self._images_without_relations += 1
+        self._pending.append(
+            _RankedImage(
+                truth.boxes.astype(np.float32),
+                truth.labels.copy(),
+                truth.relations.copy(),
+                prediction.boxes.astype(np.float32),
+                prediction.labels.copy(),
+                scores_or_ones(prediction.object_scores, len(prediction.labels)).copy(),
+                rankings,
+            )
+        )
+        if len(self._pending) == IMAGES_PER_MATCH:
+            self._match_pending()
+
+    def result(self) -> Scores:
+        """The figures of all images so far. More may be added afterwards."""
+        if not self._images:
+            raise InputError("there is nothing to score: no image has an annotated relation")
+        self._match_pending()
+        precisions = {
+            name: log.average_precisions(self._annotated, all_point_ap)
+            for name, log in self._precisions.items()
+        }
+        tail_ids = [] if self._tail is None else self._tail[1:].nonzero()[0].tolist()
+        return Scores(
+            metrics=self._metrics(precisions),
+            per_predicate=self._per_predicate(precisions),
+            images=self._images,
+            protocol=self._protocol,
+            task=self._task,
+            split=self._split,
+            images_without_relations=self._images_without_relations,
+            images_without_prediction=self._images_without_prediction,
+            tail_predicates=tuple(self._vocabulary.predicates[index] for index in tail_ids),
+            caveats=self._caveats,
+        )
+
+    def _rank(self, truth: SceneGraph, prediction: PairScores | SceneGraph) -> dict[str, Ranking]:
+        ranker = (
+            DenseRanker(prediction, max(CUTOFFS))
+            if isinstance(prediction, PairScores)
+            else ListRanker(prediction, max(CUTOFFS))
+        )
+        rankings = {CONSTRAINED: ranker.rank(per_pair=1), UNCONSTRAINED: ranker.rank(per_pair=None)}
+        if ANNOTATED_PAIRS in self._recalls:
+            rankings[ANNOTATED_PAIRS] = ranker.rank_pairs(_annotated_pairs(truth, prediction))
+        if TOP_TWO in self._recalls:
+            top_two = ranker.rank(per_pair=2)
+            rankings[TOP_TWO] = top_two.select(top_two.scores > OPEN_IMAGES_MIN_SCORE)
+        return rankings
+
+    def _match_pending(self) -> None:
+        images, self._pending = self._pending, []
+        if not images:
+            return
+        annotated, predicted = _join_objects(images)
+        truth = Triplets.join(annotated, [image.truth_relations for image in images], self._vocabulary)
+        self._annotated += np.bincount(truth.predicates - 1, minlength=len(self._annotated))
+        is_zero_shot = self._is_zero_shot(truth.classes)
+        for name, recall in self._recalls.items():
+            rankings = [image.rankings[name] for image in images]
+            candidates = Triplets.join(
+                predicted, [ranking.relations for ranking in rankings], self._vocabulary
+            )
+            matches = Matches(candidates, truth)
+            recall.add(truth, matches.first_ranks(), is_zero_shot)
+            if name == TOP_TWO:
+                scores = np.concatenate([ranking.scores for ranking in rankings])
+                overlaps = {"AP_rel": matches.relation_overlaps(), "AP_phr": matches.phrase_overlaps()}
+                for figure, log in self._precisions.items():
+                    log.add(candidates.predicates, scores, matches.true_positives(overlaps[figure]))
+        counted = [image for image in images if len(image.truth_relations)]
+        if self._detection and counted:
+            scores = np.concatenate([image.object_scores for image in counted])
+            self._detection.add(*_join_objects(counted), scores)
+
+    def _is_zero_shot(self, codes: Int[np.ndarray, " relations"]) -> Bool[np.ndarray, " relations"]:
+        if self._seen is not None:
+            return ~_contains(self._seen, codes)
+        if self._zero_shot is not None:
+            return _contains(self._zero_shot, codes)
+        return np.zeros(len(codes), bool)
+
+    def _metrics(self, precisions: dict[str, np.ndarray]) -> dict[str, float]:
+        metrics = figures.recalls(self._recalls[CONSTRAINED])
+        metrics |= figures.recalls(self._recalls[UNCONSTRAINED], "ng-")
+        if TOP_TWO in self._recalls:
+            for k in CUTOFFS:
+                metrics[f"vg_R@{k}"], metrics[f"vg_ng-R@{k}"] = metrics[f"R@{k}"], metrics.pop(f"ng-R@{k}")
+            all_images = self._images + self._images_without_relations
+            metrics |= figures.open_images(self._recalls[TOP_TWO], precisions, self._annotated, all_images)
+        metrics |= figures.trade_offs(metrics)
+        metrics |= figures.group_recalls(self._recalls[CONSTRAINED], self._tail)
+        if ANNOTATED_PAIRS in self._recalls:
+            metrics |= figures.at_cutoffs("A", self._recalls[ANNOTATED_PAIRS].pooled())
+        if self._detection:
+            metrics["detection_mAP"] = 100 * self._detection.mean()
+        return metrics
+
+    def _per_predicate(self, precisions: dict[str, np.ndarray]) -> dict[str, dict[str, float]]:
+        constrained = self._recalls[CONSTRAINED].by_predicate.means()
+        unconstrained = self._recalls[UNCONSTRAINED].by_predicate.means()
+        return {
+            predicate: {
+                "gt_count": int(self._annotated[index]),
+                **figures.at_cutoffs("R", constrained[:, index]),
+                **figures.at_cutoffs("ng-R", unconstrained[:, index]),
+                **{name: 100 * float(values[index]) for name, values in precisions.items()},
+            }
+            for index, predicate in enumerate(self._vocabulary.predicates)
+        }
+
+
+def _join_objects(images: list[_RankedImage]) -> tuple[Objects, Objects]:
+    """The annotated and the predicted boxes."""
+    return (
+        Objects.join([image.truth_boxes for image in images], [image.truth_labels for image in images]),
+        Objects.join([image.boxes for image in images], [image.labels for image in images]),
+    )
+
+
+def _sorted_codes(name: str, triplets: np.ndarray | None, vocabulary: Vocabulary) -> np.ndarray | None:
+    if triplets is None:
+        return None
+    triplets = np.asarray(triplets) if len(triplets) else np.zeros((0, 3), np.int32)
+    checks.check_class_triplets(name, triplets, vocabulary)
+    subjects, objects, predicates = triplets.astype(np.int64).T
+    return np.sort(class_codes(subjects, objects, predicates, vocabulary))
+
+
+def _contains(ordered: Int[np.ndarray, " known"], codes: np.ndarray) -> Bool[np.ndarray, " codes"]:
+    return ordered.searchsorted(codes, side="right") > ordered.searchsorted(codes)
+
+
+def _annotated_pairs(
+    truth: SceneGraph, prediction: PairScores | SceneGraph
+) -> Bool[np.ndarray, "predicted predicted"]:
+    """Which pairs of predicted boxes stand for a pair that has a relation."""
+    count = len(truth.labels)
+    # The last row and column are for a predicted box that stands for no annotated one.
+    is_annotated = np.zeros((count + 1, count + 1), bool)
+    is_annotated[truth.relations[:, 0], truth.relations[:, 1]] = True
+    if prediction.boxes.shape == truth.boxes.shape and (prediction.boxes == truth.boxes).all():
+        return is_annotated[:count, :count]
+    # Other programs reorder the given boxes, or round them in rescaling.
+    overlaps = boxes.iou(prediction.boxes[:, None], truth.boxes[None])
+    # Among equal boxes, prefer the one with the same label, and then the one in the same position.
+    preference = 2e-6 * (prediction.labels[:, None] == truth.labels) + 1e-6 * np.eye(*overlaps.shape)
+    affinity = np.where(overlaps >= MIN_IOU, overlaps + preference, -1)
+    nearest = np.pad(affinity, ((0, 0), (0, 1))).argmax(axis=1)
+    return is_annotated[np.ix_(nearest, nearest)]

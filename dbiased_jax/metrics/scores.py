@@ -1,0 +1,52 @@
+"""The result of scoring, with what a reader needs to interpret it."""
+
+import dataclasses
+from typing import Any
+
+from dbiased_jax.graphs import Protocol
+
+CONSTRAINTS = {
+    "vg": "one predicate per ordered pair; any number in the ng- figures",
+    "open-images": (
+        "two predicates per ordered pair; one in the mR and vg_R figures; any number in the ng- figures"
+    ),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """Figures in percent, not rounded. A figure that does not apply is left out."""
+
+    metrics: dict[str, float]
+    per_predicate: dict[str, dict[str, float]]
+    """By predicate name, in the vocabulary's order: `gt_count`, `R@K`, `ng-R@K` and any `AP_*`."""
+    images: int
+    """Those with an annotated relation: the images that recall averages over."""
+    protocol: Protocol = "vg"
+    task: str | None = None
+    split: str | None = None
+    images_without_relations: int = 0
+    images_without_prediction: int = 0
+    """Those of `images` that had no candidate, and count as misses."""
+    tail_predicates: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def constraint(self) -> str:
+        return CONSTRAINTS[self.protocol]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "task": self.task,
+            "split": self.split,
+            "images": self.images,
+            "metrics": dict(self.metrics),
+            "unit": "percent",
+            "protocol": self.protocol,
+            "constraint": self.constraint,
+            "images_without_relations": self.images_without_relations,
+            "images_without_prediction": self.images_without_prediction,
+            "caveats": list(self.caveats),
+            "tail_predicates": list(self.tail_predicates),
+            "per_predicate": {name: dict(figures) for name, figures in self.per_predicate.items()},
+        }
