@@ -62,6 +62,8 @@ class GraphSet:
     protocol: Protocol = "vg"
     caveats: tuple[str, ...] = ()
     """Why scores on this set do not compare with published ones, such as guessed sizes or splits."""
+    clipped_boxes: int = 0
+    """How many boxes reached past the border before they were clipped."""
 
 
 def ordered_pairs(count: int) -> Int32[np.ndarray, "pairs 2"]:

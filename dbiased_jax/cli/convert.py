@@ -1,0 +1,44 @@
+"""`convert`: annotations of any format into graph lines."""
+
+import argparse
+import contextlib
+import sys
+from pathlib import Path
+
+from dbiased_jax.cli import source_options
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import completion, graph_lines, vocabulary_file
+from dbiased_jax.formats.output import open_output
+from dbiased_jax.formats.summary import summarise
+from dbiased_jax.graphs import SPLITS
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    source_options.add_arguments(parser)
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument(
+        "--split",
+        choices=SPLITS,
+        help="write only this split, with the sizes and clipped boxes that prepare gives it",
+    )
+    parser.add_argument(
+        "--save-vocabulary", type=Path, metavar="FILE", help="also write all names in id order, used or not"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace existing files")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.out and arguments.out == arguments.save_vocabulary:
+        raise InputError("--out and --save-vocabulary name the same file.")
+    with contextlib.ExitStack() as outputs:
+        lines_file = outputs.enter_context(open_output(arguments.out, arguments.overwrite))
+        if arguments.save_vocabulary:
+            names_file = outputs.enter_context(open_output(arguments.save_vocabulary, arguments.overwrite))
+        graph_set = source_options.read(arguments)
+        if arguments.split:
+            graph_set = completion.complete(graph_set)
+        graphs = (graph for graph in graph_set.graphs if arguments.split in (None, graph.split))
+        graph_lines.write(graphs, graph_set.vocabulary, lines_file)
+        if arguments.save_vocabulary:
+            vocabulary_file.write(graph_set.vocabulary, names_file)
+    print(summarise(graph_set), file=sys.stdout if arguments.out else sys.stderr)

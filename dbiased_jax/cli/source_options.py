@@ -1,0 +1,39 @@
+"""The arguments that name an annotation source, shared by `convert` and `prepare`."""
+
+import argparse
+from pathlib import Path
+
+from dbiased_jax.formats import readers
+from dbiased_jax.formats.options import ReadOptions
+from dbiased_jax.graphs import PROTOCOLS, GraphSet
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", type=Path, metavar="SOURCE", help="an annotation file or folder")
+    parser.add_argument("--format", choices=readers.FORMATS, default="graphs", help="default: %(default)s")
+    parser.add_argument(
+        "--photos", type=Path, metavar="DIR", help="the folder that holds the photos, at any depth"
+    )
+    parser.add_argument("--vocabulary", type=Path, metavar="FILE", help="fixes the classes and their order")
+    parser.add_argument("--keep-classes", type=int, metavar="N", help="keep the N commonest object classes")
+    parser.add_argument("--keep-predicates", type=int, metavar="N", help="keep the N commonest predicates")
+    parser.add_argument(
+        "--drop-predicate", action="append", default=[], metavar="NAME", help="leave it out; may be repeated"
+    )
+    parser.add_argument(
+        "--protocol",
+        choices=PROTOCOLS,
+        help="how the set is scored (default: open-images for that format, else vg)",
+    )
+
+
+def read(arguments: argparse.Namespace) -> GraphSet:
+    options = ReadOptions(
+        vocabulary=arguments.vocabulary,
+        keep_classes=arguments.keep_classes,
+        keep_predicates=arguments.keep_predicates,
+        drop_predicates=tuple(arguments.drop_predicate),
+        photos=arguments.photos,
+        protocol=arguments.protocol,
+    )
+    return readers.read(arguments.source, arguments.format, options)

@@ -1,0 +1,100 @@
+"""Gives every image the size and split that training needs."""
+
+import dataclasses
+import hashlib
+
+import numpy as np
+
+from dbiased_jax import boxes
+from dbiased_jax.errors import InputError
+from dbiased_jax.graphs import GraphSet, SceneGraph
+
+THREE_WAY_SHARES = {"train": 0.7, "val": 0.1, "test": 0.2}
+VALIDATION_SHARES = {"train": 0.9, "val": 0.1}
+
+
+def complete(graph_set: GraphSet) -> GraphSet:
+    """Every graph of the result has a size, a split, and boxes inside the image."""
+    if not any(len(graph.relations) for graph in graph_set.graphs):
+        raise InputError("no image has a relation, so there is nothing to learn from. Check the annotations.")
+    return clip_boxes(_with_sizes(_with_splits(graph_set)))
+
+
+def clip_boxes(graph_set: GraphSet) -> GraphSet:
+    """Clips to [0, width - 1] × [0, height - 1]. A box wholly outside becomes a strip along the border."""
+    graphs = [
+        dataclasses.replace(graph, boxes=boxes.clip(graph.boxes, *graph.size)) if graph.size else graph
+        for graph in graph_set.graphs
+    ]
+    clipped = graph_set.clipped_boxes + sum(map(count_past_border, graph_set.graphs))
+    return dataclasses.replace(graph_set, graphs=graphs, clipped_boxes=clipped)
+
+
+def count_past_border(graph: SceneGraph) -> int:
+    """A box that ends at x = width only touches the border: many tools count edges rather than pixels."""
+    if graph.size is None:
+        return 0
+    return int(((graph.boxes[:, :2] < 0) | (graph.boxes[:, 2:] > graph.size)).any(axis=1).sum())
+
+
+def _with_sizes(graph_set: GraphSet) -> GraphSet:
+    graphs = [
+        graph if graph.size else dataclasses.replace(graph, size=_extent(graph)) for graph in graph_set.graphs
+    ]
+    caveats = graph_set.caveats
+    if guessed := sum(graph.size is None and len(graph.boxes) > 0 for graph in graph_set.graphs):
+        caveats += (
+            f"With no stated size and no photo, {guessed:,} of the images take the extent of their boxes.",
+        )
+    return dataclasses.replace(graph_set, graphs=graphs, caveats=caveats)
+
+
+def _extent(graph: SceneGraph) -> tuple[int, int]:
+    width, height = np.ceil(graph.boxes[:, 2:].max(axis=0, initial=0)) + 1
+    return int(width), int(height)
+
+
+def _with_splits(graph_set: GraphSet) -> GraphSet:
+    graphs, caveats = graph_set.graphs, graph_set.caveats
+    splits = [graph.split or "train" for graph in graphs]
+    usable = {split for split, graph in zip(splits, graphs, strict=True) if len(graph.relations)}
+    if "train" not in usable or len(usable) == 1:
+        splits = _cut(graphs, THREE_WAY_SHARES)
+        caveats += (
+            "The source lacks a training or a held-out split; all images are cut 70/10/20 by their ids.",
+        )
+    elif len(usable) == 2:
+        if "test" not in usable:
+            splits = ["test" if split == "val" else split for split in splits]
+            caveats += ("The source has no test split; its validation split serves as one.",)
+        training = [index for index, split in enumerate(splits) if split == "train"]
+        for index, split in zip(
+            training, _cut([graphs[i] for i in training], VALIDATION_SHARES), strict=True
+        ):
+            splits[index] = split
+    graphs = [
+        graph if graph.split == split else dataclasses.replace(graph, split=split)
+        for graph, split in zip(graphs, splits, strict=True)
+    ]
+    return dataclasses.replace(graph_set, graphs=graphs, caveats=caveats)
+
+
+def _cut(graphs: list[SceneGraph], shares: dict[str, float]) -> list[str]:
+    """A split for each graph. It follows from the id alone, so images keep theirs when a set grows."""
+    names = list(shares)
+    draws = np.array([_draw(graph.id) for graph in graphs])
+    parts = np.searchsorted(np.cumsum(list(shares.values()))[:-1], draws, side="right")
+    # Chance can leave a split of a tiny set without relations. It then takes an image from the largest one,
+    # in the order of need: training takes even the only image.
+    has_relations = np.array([len(graph.relations) > 0 for graph in graphs])
+    for needy in (names.index(name) for name in ("train", "test", "val") if name in names):
+        counts = np.bincount(parts[has_relations], minlength=len(names))
+        if counts[needy] == 0 and (counts.max() > 1 or names[needy] == "train"):
+            donors = np.flatnonzero(has_relations & (parts == counts.argmax()))
+            parts[donors[draws[donors].argmax()]] = needy
+    return [names[part] for part in parts]
+
+
+def _draw(image_id: str) -> float:
+    """Uniform in [0, 1), and the same on every machine."""
+    return int.from_bytes(hashlib.sha256(image_id.encode()).digest()[:6]) / 2**48

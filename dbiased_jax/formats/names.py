@@ -1,0 +1,67 @@
+"""The spelling of class, predicate and split names."""
+
+import difflib
+import logging
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from dbiased_jax.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+}
+
+
+def clean(name: str) -> str:
+    """Names that look the same are the same: outer spaces and the encoding of accents do not count."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def is_background(name: str) -> bool:
+    return re.sub("[^a-z]", "", name.lower()) in ("background", "norelation", "bg")
+
+
+def table(names: Iterable[str], where: str) -> tuple[str, ...]:
+    """The names of classes that a format numbers, made distinct so that graph lines keep them apart."""
+    distinct: dict[str, None] = {}
+    for position, name in enumerate(map(clean, names)):
+        if not name:
+            raise InputError(f"{where}[{position}]: the name is empty. Give every class a name.")
+        unique, copy = name, 1
+        while unique in distinct:
+            copy = copy + 1 if copy > 1 else position + 1
+            unique = f"{name} #{copy}"
+        if unique != name:
+            logger.warning("%s: %r is listed again; that class is named %r.", where, name, unique)
+        distinct[unique] = None
+    return tuple(distinct)
+
+
+def table_and_first_id(names: Sequence[str], where: str) -> tuple[tuple[str, ...], int]:
+    """For a list indexed by id, which may start with background: its real names, and the id of the first."""
+    first_id = int(bool(names) and is_background(names[0]))
+    return table(names[first_id:], where), first_id
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence with the closest known names and a leading space, or nothing."""
+    by_lower_case = {other.lower(): other for other in known}
+    close = difflib.get_close_matches(name.lower()[:100], by_lower_case)
+    return f" Did you mean {' or '.join(repr(by_lower_case[other]) for other in close)}?" if close else ""
+
+
+def split_in(path: Path) -> str | None:
+    """The split that a file's name states, as in `annotations_train.json`."""
+    stated = {SPLIT_NAMES[word] for word in re.findall("[a-z]+", path.name.lower()) if word in SPLIT_NAMES}
+    return stated.pop() if len(stated) == 1 else None

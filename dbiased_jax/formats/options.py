@@ -1,0 +1,20 @@
+"""What a user can say about a source."""
+
+import dataclasses
+from pathlib import Path
+
+from dbiased_jax.graphs import Protocol
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    vocabulary: Path | None = None
+    """A vocabulary file, which fixes the classes and their ids."""
+    keep_classes: int | None = None
+    """Keep this many of the commonest object classes, and drop the other boxes with their relations."""
+    keep_predicates: int | None = None
+    drop_predicates: tuple[str, ...] = ()
+    """Dropped before the commonest are chosen."""
+    photos: Path | None = None
+    protocol: Protocol | None = None
+    """Replaces the format's own."""

@@ -1,0 +1,44 @@
+"""Writes a result file whole or not at all."""
+
+import contextlib
+import sys
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from dbiased_jax.errors import InputError
+
+
+@contextlib.contextmanager
+def open_output(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
+    """A text file that appears at `path` only if the block succeeds. None is standard output.
+
+    Enter it before the slow work, so that a refusal comes at once.
+    """
+    if path is None:
+        yield sys.stdout
+        return
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file to write.")
+    if path.exists() and not path.is_file():
+        # A pipe or a device such as /dev/null holds nothing to lose, and must not be replaced.
+        with path.open("w", encoding="utf-8") as file:
+            yield file
+        return
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
+
+    target = path.resolve()
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        file = partial.open("x", encoding="utf-8", newline="\n")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}.") from None
+    try:
+        with file:
+            yield file
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,119 @@
+"""Finds each image's photo, however the folders below the photo folder are arranged."""
+
+import collections
+import dataclasses
+import functools
+import logging
+import os
+from pathlib import Path, PurePosixPath
+
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import names
+from dbiased_jax.formats.faults import Faults
+from dbiased_jax.graphs import GraphSet, SceneGraph
+from dbiased_jax.photos import is_photo, upright_size
+
+logger = logging.getLogger(__name__)
+
+
+class PhotoFolder:
+    def __init__(self, root: Path) -> None:
+        if not root.is_dir():
+            raise InputError(f"--photos {root}: no such folder.")
+        self.root = root
+        self._sizes: dict[str, tuple[int, int]] = {}
+
+    def find(self, name: str, split: str | None = None) -> str | None:
+        """The path below the root of the photo that a source calls `name`.
+
+        Leading folders and the extension may differ, but "park/17.jpg" is never "beach/17.jpg".
+        """
+        if os.path.isfile(self.root / name):  # noqa: PTH113 (Path.is_file raises for an overlong name.)
+            return name
+        wanted = PurePosixPath(name.replace("\\", "/"))
+        candidates = [
+            path for path in self._paths_by_stem.get(_stem(wanted), []) if _same_folders(path, wanted)
+        ]
+        candidates = [path for path in candidates if path.name == wanted.name] or candidates
+        if len(candidates) > 1 and split:
+            candidates = [
+                path for path in candidates if names.split_in(Path(path.parent)) == split
+            ] or candidates
+        if len(candidates) > 1:
+            raise InputError(
+                f"--photos {self.root}: image {name!r} could be {candidates[0]} or {candidates[1]}. "
+                "Name a narrower folder, or remove one of the two."
+            )
+        return str(candidates[0]) if candidates else None
+
+    def size(self, name: str, split: str | None = None) -> tuple[int, int] | None:
+        """Upright width and height, or None if the folder lacks the photo."""
+        path = self.find(name, split)
+        if path is None:
+            return None
+        if path not in self._sizes:
+            self._sizes[path] = upright_size(self.root / path)
+        return self._sizes[path]
+
+    def attach(self, graph_set: GraphSet) -> GraphSet:
+        """Sets `photo` on every graph whose photo is found, and `size` where the source states none."""
+        graphs: list[SceneGraph] = []
+        missing, other_size = [], []
+        with Faults() as faults:
+            for graph in graph_set.graphs:
+                try:
+                    path = self.find(graph.photo or graph.id, graph.split)
+                    size = self.size(path) if path else None
+                except InputError as error:
+                    faults.add(f"image {graph.id!r}", str(error))
+                    continue
+                if path is None:
+                    missing.append(graph.photo or graph.id)
+                    graphs.append(graph)
+                    continue
+                if graph.size and graph.size != size:
+                    other_size.append(f"{path} is {size}, not {graph.size}")
+                graphs.append(
+                    dataclasses.replace(
+                        graph, photo=None if path == graph.id else path, size=graph.size or size
+                    )
+                )
+        if len(missing) == len(graphs):
+            raise InputError(f"--photos {self.root}: holds none of the photos, such as {missing[0]!r}.")
+        if missing:
+            logger.warning("%s lacks %d of the photos, such as %r.", self.root, len(missing), missing[0])
+        if other_size:
+            logger.warning(
+                "The upright size of %d of the photos is not the stated one, which is kept: %s.",
+                len(other_size),
+                other_size[0],
+            )
+        return dataclasses.replace(graph_set, graphs=graphs)
+
+    @functools.cached_property
+    def _paths_by_stem(self) -> dict[str, list[PurePosixPath]]:
+        paths = collections.defaultdict(list)
+        visited = set()
+        # Large photo folders are often links, and a link may lead back to its parent.
+        for folder, subfolders, file_names in os.walk(self.root, followlinks=True):
+            if (real := Path(folder).resolve()) in visited:
+                subfolders.clear()
+                continue
+            visited.add(real)
+            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+            below_root = PurePosixPath(Path(folder).relative_to(self.root).as_posix())
+            for file_name in sorted(file_names):
+                if is_photo(file_name):
+                    path = below_root / file_name
+                    paths[_stem(path)].append(path)
+        return paths
+
+
+def _stem(path: PurePosixPath) -> str:
+    return names.clean(path.stem if is_photo(path.name) else path.name)
+
+
+def _same_folders(first: PurePosixPath, second: PurePosixPath) -> bool:
+    """Whether the folders agree as far up as both paths go."""
+    pairs = zip(reversed(first.parent.parts), reversed(second.parent.parts), strict=False)
+    return all(names.clean(one) == names.clean(other) for one, other in pairs)

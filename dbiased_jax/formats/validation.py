@@ -1,0 +1,145 @@
+"""The one check that every format's images pass on their way to becoming scene graphs."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Float32, Int64
+from numpy.typing import ArrayLike
+
+from dbiased_jax.formats.faults import Faults
+from dbiased_jax.graphs import MAX_BOXES, SceneGraph, Vocabulary
+
+MAX_SIDE = 1_000_000
+"""Largest image side and coordinate, in pixels."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What a format calls its fields, for messages, and where its ids start. `{}` stands for a position."""
+
+    box: str
+    label: str
+    ends: str
+    predicate: str
+    size: str = "width and height"
+    first_label: int = 1
+    first_predicate: int = 1
+
+
+class Validator:
+    """Builds scene graphs from a file's values, and adds what is wrong with them to `faults`.
+
+    A reader that has looked up class ids by name passes no vocabulary, as they cannot be out of range.
+    """
+
+    def __init__(self, faults: Faults, layout: Layout, vocabulary: Vocabulary | None = None) -> None:
+        self._faults = faults
+        self._layout = layout
+        self._vocabulary = vocabulary
+        self._places: dict[str, str] = {}
+
+    def graph(
+        self,
+        where: str,
+        image_id: str,
+        *,
+        boxes: ArrayLike,
+        labels: ArrayLike,
+        relations: ArrayLike,
+        size: tuple[int, int] | None = None,
+        split: str | None = None,
+        photo: str | None = None,
+        object_scores: ArrayLike | None = None,
+        relation_scores: ArrayLike | None = None,
+    ) -> SceneGraph:
+        """Takes corner boxes in pixels, and class and predicate ids as the file numbers them."""
+        file_labels = np.asarray(labels, np.int64)
+        file_relations = np.asarray(relations, np.int64).reshape(-1, 3)
+        shift = (0, 0, 1 - self._layout.first_predicate)
+        with np.errstate(over="ignore"):  # What overflows becomes infinite, and is refused below.
+            graph = SceneGraph(
+                id=image_id,
+                boxes=np.asarray(boxes, np.float32).reshape(-1, 4),
+                labels=(file_labels + 1 - self._layout.first_label).astype(np.int32),
+                relations=(file_relations + shift).astype(np.int32),
+                size=size,
+                split=split,
+                object_scores=None if object_scores is None else np.asarray(object_scores, np.float32),
+                relation_scores=None if relation_scores is None else np.asarray(relation_scores, np.float32),
+                photo=None if photo == image_id else photo,
+            )
+        for field, problem in self._problems(graph, file_labels, file_relations):
+            self._faults.add(f"{where}, {field}", problem)
+        self._places.setdefault(image_id, where)
+        return graph
+
+    def _problems(
+        self,
+        graph: SceneGraph,
+        labels: Int64[np.ndarray, " objects"],
+        relations: Int64[np.ndarray, "relations 3"],
+    ) -> Iterator[tuple[str, str]]:
+        layout, count = self._layout, len(graph.boxes)
+        if not graph.id.strip():
+            yield "id", "empty. Give every image an id."
+        if graph.id in self._places:
+            yield "id", f"{graph.id!r} is already used in {self._places[graph.id]}. List each image once."
+        if graph.size and not all(1 <= side <= MAX_SIDE for side in graph.size):
+            yield layout.size, f"{graph.size} is no image size. Give 1 to {MAX_SIDE:,} pixels a side."
+        if count > MAX_BOXES:
+            yield layout.box.format(":"), f"{count:,} boxes; the limit is {MAX_BOXES:,}. Keep the best ones."
+        if len(labels) != count:
+            yield layout.label.format(":"), f"{len(labels)} labels for {count} boxes. Give one label per box."
+        yield from _box_problems(graph.boxes, layout.box)
+        for row in _rows((relations[:, :2] < 0) | (relations[:, :2] >= count)):
+            yield (
+                layout.ends.format(row),
+                f"joins objects {relations[row, 0]} and {relations[row, 1]}, but the image has {count}. "
+                "Positions count from 0 within the image.",
+            )
+        if self._vocabulary:
+            yield from _id_problems(labels, layout.first_label, len(self._vocabulary.objects), layout.label)
+            predicates = len(self._vocabulary.predicates)
+            yield from _id_problems(relations[:, 2], layout.first_predicate, predicates, layout.predicate)
+        yield from _score_problems(graph.object_scores, count, "object")
+        yield from _score_problems(graph.relation_scores, len(relations), "relation")
+
+
+def _rows(is_bad: np.ndarray) -> list[int]:
+    return list(dict.fromkeys(is_bad.nonzero()[0].tolist()))
+
+
+def _box_problems(boxes: Float32[np.ndarray, "objects 4"], field: str) -> Iterator[tuple[str, str]]:
+    def shown(row: int) -> str:
+        return "(x1, y1, x2, y2) = ({:g}, {:g}, {:g}, {:g})".format(*boxes[row])
+
+    for row in _rows(~(np.abs(boxes) <= MAX_SIDE)):
+        yield field.format(row), f"{shown(row)}. Give finite pixel coordinates of at most {MAX_SIDE:,}."
+    for row in _rows(boxes[:, 2:] < boxes[:, :2]):
+        yield field.format(row), f"inverted: {shown(row)}. Check the order and meaning of the four numbers."
+
+
+def _id_problems(
+    ids: Int64[np.ndarray, " rows"], first: int, count: int, field: str
+) -> Iterator[tuple[str, str]]:
+    for row in _rows((ids < first) | (ids >= first + count)):
+        yield (
+            field.format(row),
+            f"{ids[row]} is out of range: the {count} names have ids {first} to {first + count - 1}. "
+            "Check that the name list belongs to these annotations.",
+        )
+
+
+def _score_problems(
+    scores: Float32[np.ndarray, " rows"] | None, count: int, kind: str
+) -> Iterator[tuple[str, str]]:
+    if scores is None:
+        return
+    if len(scores) != count:
+        yield f"{kind} scores", f"{len(scores)} scores for {count} {kind}s. Give one each."
+    for row in _rows(~(np.isfinite(scores) & (scores >= 0))):
+        yield (
+            f"score of {kind} {row}",
+            f"{scores[row]:g}. Scores are multiplied, so give probabilities, not logits.",
+        )

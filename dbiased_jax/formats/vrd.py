@@ -1,0 +1,76 @@
+"""Stanford's Visual Relationship Detection set."""
+
+from pathlib import Path
+
+import msgspec
+
+from dbiased_jax.formats import files, inline_boxes, names, typed_json
+from dbiased_jax.formats.faults import Faults
+from dbiased_jax.formats.typed_json import Box, Index
+from dbiased_jax.formats.validation import Layout, Validator
+from dbiased_jax.graphs import GraphSet, Vocabulary
+
+_LAYOUT = Layout(
+    box="bbox of distinct object {}",
+    label="category of distinct object {}",
+    ends="relation {}",
+    predicate="predicate of relation {}",
+    first_label=0,
+    first_predicate=0,
+)
+
+
+class _End(msgspec.Struct):
+    category: Index
+    bbox: Box
+
+    def labelled_box(self) -> inline_boxes.End:
+        y1, y2, x1, x2 = self.bbox
+        return self.category, (x1, y1, x2, y2)
+
+
+class _Relation(msgspec.Struct):
+    subject: _End
+    object: _End
+    predicate: Index
+
+
+class _Size(msgspec.Struct):
+    width: Index
+    height: Index
+
+
+def read(source: Path) -> GraphSet:
+    paths = files.require(source, "annotations_*.json")
+    folder = files.folder_of(source)
+    vocabulary = Vocabulary(_names(folder / "objects.json"), _names(folder / "predicates.json"))
+    graphs = []
+    with Faults() as faults:
+        validator = Validator(faults, _LAYOUT, vocabulary)
+        for path in paths:
+            split = names.split_in(path)
+            size_file = folder / f"{split}_image_metadata.json"
+            sizes = typed_json.load(size_file, dict[str, _Size]) if size_file.exists() else {}
+            # The size files and the annotations can disagree on a photo's extension.
+            sizes_by_stem = {Path(name).stem: size for name, size in sizes.items()}
+            for name, rows in typed_json.load_by_image(path, dict[str, list[_Relation]]).items():
+                labels, boxes, relations = inline_boxes.merge(
+                    (row.subject.labelled_box(), row.object.labelled_box(), row.predicate) for row in rows
+                )
+                size = sizes.get(name) or sizes_by_stem.get(Path(name).stem)
+                graphs.append(
+                    validator.graph(
+                        f"{path}, image {name!r}",
+                        name,
+                        boxes=boxes,
+                        labels=labels,
+                        relations=relations,
+                        size=(size.width, size.height) if size else None,
+                        split=split,
+                    )
+                )
+    return GraphSet(vocabulary, graphs)
+
+
+def _names(path: Path) -> tuple[str, ...]:
+    return names.table(typed_json.load(path, list[str]), str(path))
