@@ -1,0 +1,1 @@
+"""From photos to boxes, class scores and features. `loading.load_detector` is the way in."""

@@ -1,0 +1,170 @@
+"""The interface of the detectors, and the resizing and batching that they share."""
+
+import abc
+import collections
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+
+from dbiased_jax import boxes as box_ops
+from dbiased_jax.detectors.resnet import STRIDES, cell_count
+from dbiased_jax.detectors.weights import Params
+from dbiased_jax.errors import InputError
+from dbiased_jax.features import ImageFeatures
+from dbiased_jax.photos import Photo
+
+MAX_DETECTIONS = 80
+
+Boxes = Float[np.ndarray, "boxes 4"]
+Size = tuple[int, int]
+"""Width and height in pixels."""
+
+_PADDING_STEP = 128
+_ACCELERATOR_BATCH = 4
+
+
+class Detector(abc.ABC):
+    """A frozen network that turns photos into `ImageFeatures`."""
+
+    kind: ClassVar[str]
+    default_short_side: ClassVar[int]
+    enlarges: ClassVar[bool]
+    """Whether photos below the short side are scaled up to it."""
+
+    classes: tuple[str, ...] | None
+    """Names without background, in logit order. None where the weights carry no names."""
+    class_count: int
+    """Columns of the logits, background included."""
+
+    def __init__(self, network: nn.Module, params: Params, digest: str, short_side: int | None) -> None:
+        self.short_side = short_side or self.default_short_side
+        self.identity = {"kind": self.kind, "weights": digest, "short_side": self.short_side}
+        """Features of detectors that differ in this must not be mixed."""
+        # One photo already keeps a CPU busy, so there a batch would only add padding.
+        self.batch_size = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
+        self._network = network
+        self._params = jax.device_put(params)
+
+    def extract(
+        self, photos: Sequence[Photo], boxes: Sequence[Boxes | None], *, detect: bool = True
+    ) -> list[ImageFeatures]:
+        """Each photo's map, the features of its boxes unless they are None, and with `detect` its detections.
+
+        Boxes go in and come out in pixels of the photo. No result depends on the other photos.
+        """
+        if len(photos) != len(boxes):
+            raise InputError(
+                f"Got {len(photos)} photos and {len(boxes)} box arrays; pass one or None for each."
+            )
+        given = [None if entry is None else _checked_boxes(entry) for entry in boxes]
+        results = {}
+        # Accelerators round products by default, and stored features should not depend on the device.
+        with jax.default_matmul_precision("float32"):
+            for index, size, outputs in self.run_network(photos):
+                height, width, _ = photos[index].shape
+                scaled = (
+                    None
+                    if given[index] is None
+                    else box_ops.scale(given[index], size[0] / width, size[1] / height)
+                )
+                features = self.describe(outputs, size, scaled, detect)
+                results[index] = dataclasses.replace(
+                    features,
+                    detection_boxes=_to_photo(features.detection_boxes, size, (width, height)),
+                    detection_class_boxes=_to_photo(features.detection_class_boxes, size, (width, height)),
+                )
+                _check_range(features)
+        return [results[index] for index in range(len(photos))]
+
+    def run_network(self, photos: Sequence[Photo]) -> Iterator[tuple[int, Size, Any]]:
+        """Each photo's index, resized size and padded network outputs, in the order of the batches."""
+        sizes = [
+            resized_size(_checked_size(photo), self.short_side, enlarge=self.enlarges) for photo in photos
+        ]
+        by_shape = collections.defaultdict(list)
+        for index, size in enumerate(sizes):
+            by_shape[padded_size(size, self.short_side)].append(index)
+        for (width, height), indices in by_shape.items():
+            for start in range(0, len(indices), self.batch_size):
+                batch = indices[start : start + self.batch_size]
+                pixels = np.zeros((self.batch_size, height, width, 3), np.uint8)
+                batch_sizes = np.ones((self.batch_size, 2), np.int32)
+                for row, index in enumerate(batch):
+                    resized = Image.fromarray(photos[index]).resize(sizes[index], Image.Resampling.BILINEAR)
+                    pixels[row, : resized.height, : resized.width] = np.asarray(resized)
+                    batch_sizes[row] = resized.size
+                outputs = _apply_and_unbatch(self._network, self._params, pixels, batch_sizes)
+                yield from ((index, sizes[index], outputs[row]) for row, index in enumerate(batch))
+
+    @abc.abstractmethod
+    def describe(self, outputs: Any, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
+        """The features of one result of `run_network`, with all boxes in pixels of the resized image."""
+
+
+def resized_size(size: Size, short_side: int, *, enlarge: bool) -> Size:
+    """The size with the given short side, or less where the long side would pass its limit."""
+    short, long = sorted(size)
+    long_limit = max(1000, short_side * 5 // 3)
+    target = max(1, min(short_side, round(long_limit * short / long)))
+    if not enlarge:
+        target = min(target, short)
+    # Rounding the short side lets the long one overshoot: by a few pixels, or without bound on a thin strip.
+    other = min(target * long // short, long_limit * 11 // 10)
+    return (target, other) if size[0] < size[1] else (other, target)
+
+
+def padded_size(size: Size, short_side: int) -> Size:
+    """One of a few sizes, as each is compiled. `short_side` is one of them, since most photos have it."""
+    usual = cell_count(short_side, STRIDES[-1]) * STRIDES[-1]
+
+    def pad(side: int) -> int:
+        step = cell_count(side, _PADDING_STEP) * _PADDING_STEP
+        return usual if side <= usual < step else step
+
+    return pad(size[0]), pad(size[1])
+
+
+@functools.partial(jax.jit, static_argnames="network")
+def _apply_and_unbatch(network: nn.Module, params: Params, pixels: jax.Array, sizes: jax.Array) -> list[Any]:
+    leaves, structure = jax.tree.flatten(network.apply({"params": params}, pixels, sizes))
+    return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
+
+
+def _to_photo(
+    boxes: Float[np.ndarray, "*batch 4"] | None, size: Size, photo_size: Size
+) -> Float[np.ndarray, "*batch 4"] | None:
+    if boxes is None:
+        return None
+    boxes = box_ops.clip(box_ops.scale(boxes, photo_size[0] / size[0], photo_size[1] / size[1]), *photo_size)
+    # With both ends included, a box narrower than a pixel would end before it starts.
+    return np.concatenate([boxes[..., :2], np.maximum(boxes[..., :2], boxes[..., 2:])], axis=-1)
+
+
+def _checked_size(photo: Photo) -> Size:
+    if photo.dtype != np.uint8 or photo.shape[2:] != (3,) or not photo.size:
+        raise InputError(
+            f"A photo must be uint8 of shape (height, width, 3), not {photo.dtype} {photo.shape}."
+        )
+    return photo.shape[1], photo.shape[0]
+
+
+def _checked_boxes(boxes: Boxes) -> Boxes:
+    boxes = np.asarray(boxes, np.float32)
+    if len(boxes) and (boxes.shape[1:] != (4,) or not np.isfinite(boxes).all()):
+        raise InputError(f"Boxes must be rows of four finite numbers; got an array of shape {boxes.shape}.")
+    return boxes.reshape(-1, 4)
+
+
+def _check_range(features: ImageFeatures) -> None:
+    for name, values in vars(features).items():
+        if values is not None and not (np.abs(values) <= np.finfo(np.float16).max).all():
+            raise InputError(
+                f"The detector's {name} do not fit in 16 bits. Its weights are probably damaged."
+            )
