@@ -5,7 +5,7 @@ from jaxtyping import Int
 
 from dbiased_jax.errors import InputError
 from dbiased_jax.graphs import SceneGraph, Vocabulary
-from dbiased_jax.metrics.ranking import PairScores
+from dbiased_jax.metrics.ranking import PairScores, are_scores, extremes
 
 UNKNOWN = -1
 """In a predicted graph, a label or predicate outside the vocabulary. It ranks and never matches."""
@@ -61,17 +61,12 @@ def _check_shape(name: str, array: np.ndarray, shape: tuple[int, ...]) -> None:
         raise InputError(f"{name} have shape {array.shape}; expected {shape}")
 
 
-def _extremes(array: np.ndarray) -> tuple[float, float]:
-    """NaN if there is one. On a few values, this takes a third of the time of `min` and `max`."""
-    return array.item(array.argmin()), array.item(array.argmax())
-
-
 def _check_integers(name: str, values: np.ndarray, lowest: int, highest: int, rule: str) -> None:
     if not values.size:
         return
     if values.dtype.kind not in "iu":
         raise InputError(f"{name} must be integers, not {values.dtype}")
-    low, high = _extremes(values)
+    low, high = extremes(values)
     if low < lowest or high > highest:
         raise InputError(f"{name} hold {low if low < lowest else high}, outside {lowest}..{highest}; {rule}")
 
@@ -88,7 +83,7 @@ def _check_boxes(side: str, boxes: np.ndarray, objects: int) -> None:
     _check_shape(f"{side} boxes", boxes, (objects, 4))
     if not objects:
         return
-    low, high = _extremes(boxes[:, 2:] - boxes[:, :2])
+    low, high = extremes(np.subtract(boxes[:, 2:], boxes[:, :2], dtype=np.float32))
     # Both ends are included, so a detector's box may end up to a pixel before its start.
     if not (low >= -1 and high < np.inf):
         raise InputError(f"{side} boxes must be finite x1, y1, x2, y2 in pixels, with x1 ≤ x2 and y1 ≤ y2")
@@ -98,6 +93,5 @@ def _check_scores(name: str, scores: np.ndarray | None, count: int) -> None:
     if scores is None:
         return
     _check_shape(name, scores, (count,))
-    low, high = _extremes(scores) if count else (0, 0)
-    if not (low >= 0 and high < np.inf):
+    if not are_scores(scores):
         raise InputError(f"{name} must be finite and not negative, as they are multiplied; are they logits?")

@@ -5,7 +5,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float32, Int, Int32
+from jaxtyping import Bool, Float32, Int, Int32
 
 from dbiased_jax.errors import InputError
 from dbiased_jax.graphs import SceneGraph
@@ -24,10 +24,11 @@ class PairScores:
     """Column 0 is the background. Rows need not sum to one."""
 
     def __post_init__(self) -> None:
+        # In any other memory order, each `take` and `argmax` would first copy the whole array.
         for name in ("boxes", "object_scores", "probabilities"):
-            object.__setattr__(self, name, np.asarray(getattr(self, name), np.float32))
+            object.__setattr__(self, name, np.asarray(getattr(self, name), np.float32, order="C"))
         for name in ("labels", "pairs"):
-            object.__setattr__(self, name, np.asarray(getattr(self, name)))
+            object.__setattr__(self, name, np.asarray(getattr(self, name), order="C"))
         objects, pairs = self.labels.size, self.probabilities.shape[:1]
         expected = {"boxes": (objects, 4), "labels": (objects,), "object_scores": (objects,)}
         if self.probabilities.ndim != 2 or self.probabilities.shape[1] < 2:
@@ -47,7 +48,7 @@ class Ranking(NamedTuple):
     probabilities: Float32[np.ndarray, " candidates"]
     scores: Float32[np.ndarray, " candidates"]
 
-    def select(self, which: np.ndarray | slice) -> "Ranking":
+    def select(self, which: np.ndarray) -> "Ranking":
         return Ranking(self.relations[which], self.probabilities[which], self.scores[which])
 
 
@@ -55,10 +56,21 @@ def best_first(scores: Float32[np.ndarray, " items"], top_k: int | None) -> Int[
     """Indices of the `top_k` highest scores. Ties keep their order, also across the cut."""
     if top_k is None or len(scores) <= 2 * top_k:
         return (-scores).argsort(kind="stable")[:top_k]
-    # Flipped so that partition puts any NaN last, where it cannot become the cut.
-    costs = -scores
-    contenders = (costs <= np.partition(costs, top_k - 1)[top_k - 1]).nonzero()[0]
-    return contenders[costs[contenders].argsort(kind="stable")[:top_k]]
+    scratch = scores.copy()
+    scratch.partition(-top_k)
+    contenders = (scores >= scratch[-top_k]).nonzero()[0]
+    return contenders[(-scores[contenders]).argsort(kind="stable")[:top_k]]
+
+
+def extremes(values: np.ndarray) -> tuple[float, float]:
+    """Lowest and highest, or NaN if there is one. On few values this is quicker than `min` and `max`."""
+    return values.item(values.argmin()), values.item(values.argmax())
+
+
+def are_scores(values: np.ndarray) -> bool:
+    """Products rank sensibly only if their factors are finite and not negative."""
+    low, high = extremes(values) if values.size else (0, 0)
+    return low >= 0 and high < np.inf
 
 
 def positions_in_groups(groups: Int[np.ndarray, " items"]) -> Int[np.ndarray, " items"]:
@@ -96,11 +108,11 @@ class DenseRanker:
         ends = prediction.object_scores.take(prediction.pairs.astype(np.intp, copy=False))
         self._weights = ends[:, 0] * ends[:, 1]
         self._best = _best_foreground(prediction.probabilities)
-        if not (self._best.min(initial=0) >= 0 and self._best.max(initial=0) < np.inf):
+        if not are_scores(self._best):
             raise InputError("predicate probabilities must be finite and not negative; are they logits?")
         self._pair_scores = self._weights * self._best
         self._rows = best_first(self._pair_scores, top_k)
-        self._table = prediction.probabilities.take(self._rows, axis=0)[:, 1:]
+        self._table = prediction.probabilities[self._rows, 1:]
 
     def rank(self, per_pair: int | None) -> Ranking:
         """With at most `per_pair` predicates on a pair; None lifts the limit."""
@@ -108,30 +120,36 @@ class DenseRanker:
             return self._ranking(self._rows, self._table.argmax(axis=1), self._best[self._rows])
         scores = self._table * self._weights[self._rows, None]
         if per_pair is None or per_pair >= scores.shape[1]:
-            rows, columns = np.divmod(best_first(scores.ravel(), self._top_k), scores.shape[1])
+            best = best_first(scores.ravel(), self._top_k)
         else:
-            kept = self._best_columns(per_pair)
-            best = best_first(np.take_along_axis(scores, kept, axis=1).ravel(), self._top_k)
-            rows, columns = best // per_pair, kept.ravel()[best]
-        return self._ranking(self._rows[rows], columns, self._table[rows, columns])
+            cells = self._best_cells(per_pair)
+            best = cells[best_first(scores.take(cells), self._top_k)]
+        rows, columns = np.divmod(best, scores.shape[1])
+        return self._ranking(self._rows[rows], columns, self._table.take(best))
 
-    def rank_pairs(self, wanted: np.ndarray) -> Ranking:
+    def rank_pairs(self, wanted: Bool[np.ndarray, "objects objects"]) -> Ranking:
         """One predicate on each pair (i, j) for which `wanted[i, j]` is true."""
         pairs = self._prediction.pairs
         rows = wanted.take(pairs[:, 0] * np.intp(len(wanted)) + pairs[:, 1]).nonzero()[0]
         rows = rows[best_first(self._pair_scores[rows], self._top_k)]
-        columns = self._prediction.probabilities.take(rows, axis=0)[:, 1:].argmax(axis=1)
+        columns = self._prediction.probabilities[rows, 1:].argmax(axis=1)
         return self._ranking(rows, columns, self._best[rows])
 
-    def _best_columns(self, count: int) -> Int[np.ndarray, "pairs count"]:
+    def _best_cells(self, per_row: int) -> Int[np.ndarray, " cells"]:
+        """Flat positions in the table of each row's highest probabilities."""
         remaining = self._table.copy()
-        columns = np.empty((len(remaining), count), np.intp)
-        for place in range(count):
-            columns[:, place] = remaining.argmax(axis=1)
-            remaining[np.arange(len(remaining)), columns[:, place]] = -np.inf
-        return columns
+        cells = np.empty((len(remaining), per_row), np.intp)
+        for place in range(per_row):
+            cells[:, place] = np.arange(len(remaining)) * remaining.shape[1] + remaining.argmax(axis=1)
+            remaining.put(cells[:, place], -np.inf)
+        return cells.ravel()
 
-    def _ranking(self, rows: np.ndarray, columns: np.ndarray, probabilities: np.ndarray) -> Ranking:
+    def _ranking(
+        self,
+        rows: Int[np.ndarray, " best"],
+        columns: Int[np.ndarray, " best"],
+        probabilities: Float32[np.ndarray, " best"],
+    ) -> Ranking:
         relations = np.empty((len(rows), 3), np.int32)
         relations[:, :2] = self._prediction.pairs.take(rows, axis=0)
         relations[:, 2] = columns + 1
@@ -157,13 +175,14 @@ class ListRanker:
         self._places = places[order]
 
     def rank(self, per_pair: int | None) -> Ranking:
-        if per_pair is None:
-            return self._all.select(np.arange(len(self._places))[: self._top_k])
-        return self._all.select((self._places < per_pair).nonzero()[0][: self._top_k])
+        return self._best(self._places < (per_pair or np.inf))
 
-    def rank_pairs(self, wanted: np.ndarray) -> Ranking:
+    def rank_pairs(self, wanted: Bool[np.ndarray, "objects objects"]) -> Ranking:
         subjects, objects, _ = self._all.relations.T
-        return self._all.select(((self._places == 0) & wanted[subjects, objects]).nonzero()[0][: self._top_k])
+        return self._best((self._places == 0) & wanted[subjects, objects])
+
+    def _best(self, is_allowed: Bool[np.ndarray, " relations"]) -> Ranking:
+        return self._all.select(is_allowed.nonzero()[0][: self._top_k])
 
 
 def scores_or_ones(scores: np.ndarray | None, count: int) -> Float32[np.ndarray, " count"]:
@@ -182,6 +201,8 @@ def top_relations(
         raise InputError(f"top_k is {top_k}; it must not be negative")
     if per_pair < 1:
         raise InputError(f"per_pair is {per_pair}; it must be at least 1")
+    if not are_scores(pair_scores.object_scores):
+        raise InputError("object scores must be finite and not negative; are they logits?")
     ranking = DenseRanker(pair_scores, top_k).rank(per_pair)
     kept = ranking.select(ranking.scores >= threshold)
     return kept.relations, kept.probabilities

@@ -1,0 +1,80 @@
+"""A JSON list of class triplets, such as a benchmark's fixed zero-shot list.
+
+    [["person", "horse", "ride"], [91, 64, 38]]
+    {"columns": ["subject", "predicate", "object"], "triplets": [["person", "ride", "horse"]]}
+
+Entries are names, or ids from 1. The order is subject, object, predicate unless `columns` states another.
+"""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from jaxtyping import Int32
+
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import names, typed_json
+from dbiased_jax.formats.faults import Faults
+from dbiased_jax.formats.files import open_text
+from dbiased_jax.formats.typed_json import Id
+from dbiased_jax.graphs import BACKGROUND, Vocabulary
+
+COLUMNS = ("subject", "object", "predicate")
+_ORDER_HINT = (
+    'The order is subject, object, predicate, unless a "columns" list beside "triplets" states another.'
+)
+_Row = tuple[Id, Id, Id]
+
+
+class _Table(msgspec.Struct):
+    triplets: list[_Row]
+    columns: tuple[str, str, str] = COLUMNS
+
+
+def read(path: Path, vocabulary: Vocabulary, *, is_complete: bool = True) -> Int32[np.ndarray, "triplets 3"]:
+    """Rows of (subject class, object class, predicate).
+
+    A vocabulary that was only collected from some graphs is not complete. Its ids mean nothing to a file, so
+    ids are refused; and a triplet with another name cannot occur in those graphs, so it is left out.
+    """
+    table = _load(path)
+    columns = [column.strip().lower() for column in table.columns]
+    if sorted(columns) != sorted(COLUMNS):
+        raise InputError(f"{path}, columns: {list(table.columns)}. Name {', '.join(COLUMNS)}, in any order.")
+    if not table.triplets:
+        raise InputError(f"{path}: holds no triplets.")
+    ids = np.zeros((len(table.triplets), 3), np.int32)
+    with Faults() as faults:
+        for index, row in enumerate(table.triplets):
+            for column, entry in zip(columns, row, strict=True):
+                known = vocabulary.predicate_ids if column == "predicate" else vocabulary.object_ids
+                try:
+                    ids[index, COLUMNS.index(column)] = _id_of(entry, known, is_complete)
+                except InputError as error:
+                    faults.add(f"{path}, triplet {index}, {column}", str(error))
+    ids = ids[(ids != BACKGROUND).all(axis=1)]
+    if not len(ids):
+        raise InputError(f"{path}: no triplet consists of names that the annotations use. {_ORDER_HINT}")
+    return ids
+
+
+def _load(path: Path) -> _Table:
+    with open_text(path) as file:
+        is_list = file.read().lstrip().startswith("[")
+    return _Table(typed_json.load(path, list[_Row])) if is_list else typed_json.load(path, _Table)
+
+
+def _id_of(entry: Id, known: dict[str, int], is_complete: bool) -> int:
+    text = names.clean(str(entry))
+    if isinstance(entry, str) and text in known:
+        return known[text]
+    if not text.removeprefix("-").isdecimal():
+        if is_complete:
+            hint = names.suggestion(text, known) or f" {_ORDER_HINT}"
+            raise InputError(f"{text!r} is not in the vocabulary.{hint}")
+        return BACKGROUND
+    if not is_complete:
+        raise InputError(f"{text} is an id. Pass the --vocabulary that defines the ids, or write names.")
+    if not 1 <= float(text) <= len(known):
+        raise InputError(f"{text} is out of range: ids run from 1 to {len(known)}. {_ORDER_HINT}")
+    return int(text)

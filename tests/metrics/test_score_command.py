@@ -1,0 +1,126 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from dbiased_jax.cli.main import main
+
+
+def line(image_id, *predicates, labels=("person", "horse"), scale=1, **fields):
+    boxes = ([0, 0, 9, 9], [20, 0, 29, 9])
+    return {
+        "id": image_id,
+        "objects": [
+            {"label": label, "box": [scale * value for value in box]}
+            for label, box in zip(labels, boxes, strict=True)
+        ],
+        "relations": [{"subject": 0, "predicate": predicate, "object": 1} for predicate in predicates],
+        **fields,
+    }
+
+
+def write(name, lines):
+    Path(name).write_text("".join(json.dumps(entry) + "\n" for entry in lines))
+
+
+@pytest.fixture
+def score(tmp_path, monkeypatch, capsys):
+    """Gives the JSON report with the printed text, or the message of a refusal."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(truth, predictions, *options):
+        write("truth.jsonl", truth)
+        write("predicted.jsonl", predictions)
+        status = main(["score", "truth.jsonl", "predicted.jsonl", "--json=out.json", "--overwrite", *options])
+        printed = capsys.readouterr()
+        return printed.err if status else json.loads(Path("out.json").read_text()) | {"text": printed.out}
+
+    return run
+
+
+SPLIT_TRUTH = [
+    line("a", "ride", "feed", split="train"),
+    line("b", "ride", split="val"),
+    line("c", "ride", split="test"),
+    line("d", "lead", split="test"),
+]
+
+
+def test_missing_and_unknown_images_are_reported(score):
+    report = score([line(1, "ride"), line(2, "ride")], [line("1", "ride"), line("2.jpg", "ride")])
+    assert (report["images"], report["images_without_prediction"], report["metrics"]["R@50"]) == (2, 1, 50)
+    assert "does not know are ignored: '2.jpg'" in report["text"]
+    assert "count as misses: '2'" in report["text"]
+
+
+def test_unknown_names_are_wrong_guesses_and_stay_out_of_the_divisor(score):
+    truth = [line(name, "ride") for name in "abc"]
+    report = score(
+        truth, [line("a", "ride"), line("b", "fly", "ride"), line("c", "ride", labels=("person", "yak"))]
+    )
+    assert report["metrics"]["mR@50"] == pytest.approx(100 / 3)
+    assert report["metrics"]["ng-R@50"] == pytest.approx(200 / 3)
+    assert "'fly'" in report["text"] and "'yak'" in report["text"]
+
+
+def test_several_splits_score_the_test_split_over_all_predicates(score):
+    predictions = [line(name, "ride") for name in "abcd"]
+    report = score(SPLIT_TRUTH, predictions, "--seen=truth.jsonl")
+    assert (report["split"], report["images"]) == ("test", 2)
+    assert report["metrics"]["mR@50"] == pytest.approx(100 / 3)
+    assert (report["metrics"]["zR@50"], report["tail_predicates"]) == (0, ["lead"])
+    assert score(SPLIT_TRUTH, predictions, "--split=val")["metrics"]["R@50"] == 100
+    assert score(SPLIT_TRUTH, predictions, "--split=all")["metrics"]["R@50"] == 62.5
+
+
+def test_vocabulary_sets_the_divisor_and_the_ids_of_a_zero_shot_list(score):
+    write("names.json", [{"objects": ["person", "horse"], "predicates": ["ride", "lead", "feed", "pat"]}])
+    write("list.json", [[[1, 2, 1]]])
+    options = ["--vocabulary=names.json", "--zero-shot=list.json", "--seen=truth.jsonl"]
+    report = score(SPLIT_TRUTH, [line("c", "ride"), line("d", "pat")], *options)
+    assert (report["metrics"]["mR@50"], report["metrics"]["zR@50"], report["caveats"]) == (25, 100, [])
+
+
+def test_training_graphs_may_use_further_names(score):
+    write("train.jsonl", [line("x", "ride"), line("y", "groom", labels=("groom", "horse"))])
+    report = score([line("a", "ride")], [line("a", "ride")], "--seen=train.jsonl")
+    assert report["metrics"]["mR@50"] == 100
+    assert "there is no zR" in report["text"]
+
+
+@pytest.mark.parametrize(
+    ("truth", "predictions", "message"),
+    [
+        ([line("a", "ride")], [line("a.jpg", "ride")], "It has 'a.jpg'; the truth has 'a'"),
+        ([line("a", "ride")], [], "predicted.jsonl: holds no images"),
+        ([line("a", "sit on")], [line("a", "sit on", "Sit_on")], "'Sit_on' as 'sit on'"),
+        ([line("a", "ride")], [line("a", "ride", labels=("1", "2"))], "no object name is among the truth's"),
+        ([line("a", "ride")], [line("a", "ride", scale=0.01)], "fractions"),
+        ([line("a", "ride", width=40, height=20)], [line("a", width=80, height=40)], "Scale the boxes"),
+        ([line("a", "ride")], [line("a"), line("a")], "line 2, id"),
+        ([line("a")], [line("a", "ride")], "truth.jsonl: no image to score has a relation"),
+        (SPLIT_TRUTH, [line("b", "ride")], "Pass --split val"),
+        (SPLIT_TRUTH[:2], [line("b", "ride")], "has no test images. Its splits: train, val"),
+    ],
+)
+def test_mismatched_files_are_refused(score, truth, predictions, message):
+    assert message in score(truth, predictions)
+    assert not Path("out.json").exists()
+
+
+def test_an_existing_report_is_kept(score, capsys):
+    score([line("a", "ride")], [line("a", "ride")])
+    assert main(["score", "truth.jsonl", "predicted.jsonl", "--json=truth.jsonl"]) == 1
+    assert "--overwrite" in capsys.readouterr().err
+    assert json.loads(Path("truth.jsonl").read_text())["id"] == "a"
+
+
+def test_scoring_and_drawing_start_no_framework():
+    code = (
+        "import sys, dbiased_jax.cli.score, dbiased_jax.reports.drawing;"
+        "print([name for name in ('jax', 'tensorflow', 'matplotlib') if name in sys.modules])"
+    )
+    root = Path(__file__).parents[2]
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True) == "[]\n"
