@@ -1,0 +1,221 @@
+"""A photo with its labelled boxes, beside its graph."""
+
+import collections
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from PIL import Image, ImageColor, ImageDraw
+
+from dbiased_jax import boxes
+from dbiased_jax.graphs import SceneGraph, Vocabulary
+from dbiased_jax.metrics.ranking import ListRanker, best_first, scores_or_ones
+from dbiased_jax.photos import Photo
+from dbiased_jax.reports import lettering
+from dbiased_jax.reports.graph_layout import lay_out
+from dbiased_jax.reports.lettering import Label
+from dbiased_jax.reports.tag_layout import place_tags
+
+MAX_OBJECTS = 60
+MAX_RELATIONS = 60
+"""Nobody can read more. A larger graph shows its best, and says so."""
+
+PHOTO_LIMITS = (800, 680)
+MARGIN = 24
+OVERSAMPLING = 2
+"""Pillow does not smooth lines, so shapes are drawn larger and then reduced."""
+ARROW = (9, 4)
+INK, PAPER, BLANK, PREDICATE_FILL = "#1c2430", "#ffffff", "#f1f3f6", "#eceff3"
+COLOURS = (
+    *("#e6343f", "#1f78e0", "#1fa64a", "#f58a07", "#9747d6", "#0fb0b8", "#e83fa8"),
+    *("#c9ad00", "#9c5a2c", "#4a4fc4", "#7fb81b", "#a31d55", "#0b7566", "#66788f"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class PlacedLabel:
+    label: Label
+    x: int
+    y: int
+    colour: str | None = None
+    """That of the object which it names."""
+
+    @property
+    def rectangle(self) -> tuple[int, int, int, int]:
+        return self.x, self.y, self.x + self.label.size[0], self.y + self.label.size[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Line:
+    points: Float[np.ndarray, "points 2"]
+    colour: str
+    has_arrow: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Composition:
+    """Where everything goes, in pixels of the finished picture. The photo lies at (MARGIN, MARGIN)."""
+
+    size: tuple[int, int]
+    photo_size: tuple[int, int]
+    frames: Int[np.ndarray, "objects 4"]
+    tags: list[PlacedLabel]
+    nodes: list[PlacedLabel]
+    """In the order of `frames` and `tags`, followed by the predicates and any note."""
+    leaders: list[Line]
+    links: list[Line]
+
+
+def draw(graph: SceneGraph, vocabulary: Vocabulary, photo: Photo | None, path: Path) -> None:
+    """Writes a PNG. Boxes refer to `graph.size`, or without one to the photo's own size."""
+    if graph.size is None and photo is not None:
+        graph = dataclasses.replace(graph, size=(photo.shape[1], photo.shape[0]))
+    # The lowest compression is several times as quick as the default, and photos gain little from more.
+    _paint(compose(graph, vocabulary), photo).save(path, "PNG", compress_level=1)
+
+
+def compose(graph: SceneGraph, vocabulary: Vocabulary) -> Composition:
+    objects, predicates, note = _contents(graph)
+    names = _numbered([lettering.shorten(vocabulary.objects[label - 1]) for label in graph.labels[objects]])
+    labels = [lettering.label([name]) for name in names]
+    colours = [COLOURS[index % len(COLOURS)] for index in range(len(objects))]
+
+    extent = np.array(graph.size or graph.boxes[:, 2:].max(axis=0, initial=1) + 1)
+    zoom = min(PHOTO_LIMITS / extent)
+    photo_width, photo_height = np.maximum(extent * zoom, 1).round().astype(int).tolist()
+    # Enlarged, a box's last pixel reaches to just before the next one.
+    frames = (graph.boxes[objects] + np.array([0, 0, 1, 1])) * zoom - [0, 0, 1, 1]
+    frames = boxes.clip(frames.round().astype(int), photo_width, photo_height)
+    frames[:, 2:] = np.maximum(frames[:, 2:], frames[:, :2])
+    sizes = [label.size for label in labels]
+    corners = place_tags(frames, np.array(sizes, int).reshape(-1, 2), (photo_width, photo_height)) + MARGIN
+    tags = [PlacedLabel(*parts) for parts in zip(labels, *corners.T.tolist(), colours, strict=True)]
+    frames += MARGIN
+    right, bottom = _far_corner(tags, (MARGIN + photo_width, MARGIN + photo_height))
+
+    for ids in predicates.values():
+        labels.append(lettering.label(lettering.shorten(vocabulary.predicates[id_ - 1]) for id_ in ids))
+    layout = lay_out(sizes, list(predicates), [label.size for label in labels[len(objects) :]])
+    left, top = right + 2 * MARGIN, max(MARGIN, (MARGIN + bottom - layout.size[1]) // 2)
+    nodes = [
+        PlacedLabel(labels[item], left + x, top + y, colours[item] if item < len(objects) else None)
+        for item, (x, y) in sorted(layout.corners.items())
+    ]
+    if note:
+        nodes.append(PlacedLabel(lettering.label([note], len(note)), left, top + layout.size[1] + MARGIN))
+    right, bottom = _far_corner(nodes, (right, bottom))
+    return Composition(
+        size=(right + MARGIN, bottom + MARGIN),
+        photo_size=(photo_width, photo_height),
+        frames=frames,
+        tags=tags,
+        nodes=nodes,
+        leaders=[
+            _leader(tag, frame, colour) for tag, frame, colour in zip(tags, frames, colours, strict=True)
+        ],
+        links=[
+            Line(np.add(link.points, (left, top)), colours[link.node], link.is_head) for link in layout.links
+        ],
+    )
+
+
+def _contents(graph: SceneGraph) -> tuple[list[int], dict[tuple[int, int], list[int]], str]:
+    """The objects to draw, the predicates on each pair of positions in that list, and any note."""
+    ranked = dict.fromkeys(map(tuple, ListRanker(graph, None).rank(per_pair=None).relations.tolist()))
+    relations: list[tuple[int, ...]] = []
+    chosen: set[int] = set()
+    for relation in ranked:
+        if len(relations) < MAX_RELATIONS and len(chosen.union(relation[:2])) <= MAX_OBJECTS:
+            relations.append(relation)
+            chosen.update(relation[:2])
+    for index in best_first(scores_or_ones(graph.object_scores, len(graph.labels)), None).tolist():
+        if len(chosen) < MAX_OBJECTS:
+            chosen.add(index)
+    objects = sorted(chosen)
+    predicates = collections.defaultdict(list)
+    for subject, object_, predicate in relations:
+        predicates[objects.index(subject), objects.index(object_)].append(predicate)
+
+    note = "" if relations else "No relations" if objects else "No objects"
+    if len(relations) < len(ranked) or len(objects) < len(graph.labels):
+        note = (
+            f"Showing {len(objects)} of {len(graph.labels):,} objects "
+            f"and {len(relations)} of {len(ranked):,} relations"
+        )
+    return objects, predicates, note
+
+
+def _numbered(names: list[str]) -> list[str]:
+    return [
+        f"{name} {names[: index + 1].count(name)}" if names.count(name) > 1 else name
+        for index, name in enumerate(names)
+    ]
+
+
+def _far_corner(labels: list[PlacedLabel], at_least: tuple[int, int]) -> tuple[int, int]:
+    right, bottom = np.max([at_least, *(label.rectangle[2:] for label in labels)], axis=0).tolist()
+    return right, bottom
+
+
+def _leader(tag: PlacedLabel, frame: Int[np.ndarray, " 4"], colour: str) -> Line:
+    """The shortest line from a tag to its frame. The tag hides it where the two touch."""
+    low, high = np.reshape(tag.rectangle, (2, 2))
+    x, y = np.clip((low + high) / 2, frame[:2], frame[2:])
+    on_sides = np.array([(frame[0], y), (frame[2], y), (x, frame[1]), (x, frame[3])])
+    on_tag = on_sides.clip(low, high)
+    nearest = np.hypot(*(on_sides - on_tag).T).argmin()
+    return Line(np.array([on_tag[nearest], on_sides[nearest]]), colour)
+
+
+def _paint(composition: Composition, photo: Photo | None) -> Image.Image:
+    width, height = composition.size
+    large = Image.new("RGB", (width * OVERSAMPLING, height * OVERSAMPLING), PAPER)
+    backdrop = _backdrop(photo, composition.photo_size)
+    enlarged = backdrop.resize(_enlarged(backdrop.size), Image.Resampling.NEAREST)
+    large.paste(enlarged, _enlarged((MARGIN, MARGIN)))
+    canvas = ImageDraw.Draw(large)
+    for frame, tag in zip(composition.frames, composition.tags, strict=True):
+        canvas.rectangle(
+            _enlarged(np.add(frame, (0, 0, 0.5, 0.5))), outline=tag.colour, width=3 * OVERSAMPLING
+        )
+    for line in composition.leaders + composition.links:
+        _paint_line(canvas, line)
+    labels = composition.tags + composition.nodes
+    for placed in labels:
+        fill = _tint(placed.colour) if placed.colour else PREDICATE_FILL
+        radius = (4 if placed.colour else 10) * OVERSAMPLING
+        canvas.rounded_rectangle(_enlarged(placed.rectangle), radius, fill, placed.colour, 2 * OVERSAMPLING)
+
+    picture = large.reduce(OVERSAMPLING)
+    canvas = ImageDraw.Draw(picture)
+    for placed in labels:
+        placed.label.write(canvas, placed.x, placed.y, INK)
+    return picture
+
+
+def _enlarged(coordinates: Any) -> Any:
+    return tuple(np.multiply(coordinates, OVERSAMPLING).round().astype(int).ravel().tolist())
+
+
+def _backdrop(photo: Photo | None, size: tuple[int, int]) -> Image.Image:
+    if photo is None:
+        return Image.new("RGB", size, BLANK)
+    # Skipping rows and columns spares a copy of a huge photo, and leaves enough for a smooth reduction.
+    step = max(photo.shape[1] // (2 * size[0]), 1)
+    return Image.fromarray(photo[::step, ::step]).resize(size, Image.Resampling.BILINEAR)
+
+
+def _paint_line(canvas: ImageDraw.ImageDraw, line: Line) -> None:
+    points = line.points.copy()
+    if line.has_arrow:
+        (x, y), (length, half_width) = points[-1], ARROW
+        base = x - np.copysign(length, x - points[-2, 0])
+        canvas.polygon(_enlarged([x, y, base, y - half_width, base, y + half_width]), line.colour)
+        points[-1, 0] = base
+    canvas.line(_enlarged(points), line.colour, 2 * OVERSAMPLING)
+
+
+def _tint(colour: str) -> tuple[int, ...]:
+    return tuple(round(255 - 0.22 * (255 - channel)) for channel in ImageColor.getrgb(colour))
