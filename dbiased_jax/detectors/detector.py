@@ -166,5 +166,5 @@ def _check_range(features: ImageFeatures) -> None:
     for name, values in vars(features).items():
         if values is not None and not (np.abs(values) <= np.finfo(np.float16).max).all():
             raise InputError(
-                f"The detector's {name} do not fit in 16 bits. Its weights are probably damaged."
+                f"The detector's {name} does not fit in 16 bits. Its weights are probably damaged."
             )

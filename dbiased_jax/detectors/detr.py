@@ -102,7 +102,7 @@ def choose_queries(
 def _box_features(
     outputs: DetrOutputs, size: pooling.Size, boxes: Float[Array, "boxes 4"]
 ) -> Float[Array, "boxes features"]:
-    """Fine maps tell small objects apart. At stride 32 the encoder's map stands in for the wide last stage."""
+    """Fine maps tell small objects apart. At stride 32 the encoder's map replaces the wide last stage."""
     parts = [
         pooling.box_average(cells, stride, size, boxes)
         for cells, stride in zip([*outputs.levels[:-1], outputs.encoded], STRIDES, strict=True)

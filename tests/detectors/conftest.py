@@ -1,0 +1,52 @@
+import json
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+from safetensors.numpy import load_file
+
+from dbiased_jax import photos
+from dbiased_jax.detectors.loading import load_detector
+from dbiased_jax.errors import InputError
+from tests.conftest import skip_or_fail
+
+
+@pytest.fixture(scope="session")
+def case(shared):
+    """A narrow Faster R-CNN with random weights, and what the reference code makes of one photo."""
+    return shared / "golden/parity/detector"
+
+
+@pytest.fixture(scope="session")
+def case_tensors(case):
+    return load_file(case / "weights.safetensors")
+
+
+@pytest.fixture(scope="session")
+def case_photo(case):
+    return photos.load(case / "photo.png")
+
+
+@pytest.fixture(scope="session")
+def case_side(case):
+    return json.loads((case / "config.json").read_text())["min_size"]
+
+
+@pytest.fixture(scope="session")
+def rcnn(case, case_side):
+    return load_detector(str(case / "model_final.pth"), short_side=case_side)
+
+
+@pytest.fixture(scope="session")
+def detr():
+    try:
+        return load_detector()
+    except InputError as error:
+        if not str(error).startswith("Cannot fetch"):
+            raise
+        skip_or_fail(str(error))
+
+
+@pytest.fixture(scope="session")
+def detr_folder(detr):
+    return Path(huggingface_hub.try_to_load_from_cache("facebook/detr-resnet-50", "config.json")).parent
