@@ -37,6 +37,20 @@ def count_past_border(graph: SceneGraph) -> int:
     return int(((graph.boxes[:, :2] < 0) | (graph.boxes[:, 2:] > graph.size)).any(axis=1).sum())
 
 
+def first_as_validation(graphs: list[SceneGraph], count: int) -> list[SceneGraph]:
+    """The benchmarks' own rule: the first `count` training images with relations are for validation.
+
+    A piece of a benchmark that is too small for it is left for `complete` to cut.
+    """
+    usable = [index for index, graph in enumerate(graphs) if graph.split == "train" and len(graph.relations)]
+    if len(usable) < 2 * count or any(graph.split == "val" for graph in graphs):
+        return graphs
+    chosen = set(usable[:count])
+    return [
+        dataclasses.replace(graph, split="val") if i in chosen else graph for i, graph in enumerate(graphs)
+    ]
+
+
 def _with_sizes(graph_set: GraphSet) -> GraphSet:
     graphs = [
         graph if graph.size else dataclasses.replace(graph, size=_extent(graph)) for graph in graph_set.graphs

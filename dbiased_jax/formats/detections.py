@@ -1,12 +1,135 @@
-"""Boxes from another detector, as graph lines or as COCO results."""
+"""Boxes from another detector, as graph lines or as a list of COCO results."""
 
-from pathlib import Path
+import collections
+import dataclasses
+import logging
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 
-from dbiased_jax.formats import graph_lines
+import msgspec
+
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import coco, graph_lines, names, typed_json
+from dbiased_jax.formats.faults import Faults
+from dbiased_jax.formats.files import open_text
+from dbiased_jax.formats.relabelling import OpenVocabulary
+from dbiased_jax.formats.typed_json import Box, Id, Index, Name
+from dbiased_jax.formats.validation import Layout, Validator, refuse_fractions
 from dbiased_jax.graphs import GraphSet, SceneGraph
+
+logger = logging.getLogger(__name__)
+
+_LAYOUT = Layout(box="bbox of its result {}", label="category of its result {}", ends="", predicate="")
+
+# What a detector may call an image, from the most exact to the least.
+_NAMINGS: tuple[Callable[[SceneGraph], str], ...] = (
+    lambda graph: graph.id,
+    lambda graph: graph.photo or graph.id,
+    lambda graph: PurePosixPath(graph.photo or graph.id).name,
+    lambda graph: PurePosixPath(graph.photo or graph.id).stem,
+    lambda graph: PurePosixPath(graph.photo or graph.id).stem.lstrip("0") or "0",
+)
+
+
+class _Result(msgspec.Struct, gc=False):
+    image_id: Id
+    bbox: Box
+    score: float
+    category_id: Index | None = None
+    category_name: Name | None = None
 
 
 def read(path: Path, graph_set: GraphSet) -> tuple[tuple[str, ...], dict[str, SceneGraph]]:
-    """The detector's class names, in which label i is entry i - 1, and its boxes by the set's image ids."""
-    found = graph_lines.read(path)
-    return found.vocabulary.objects, {graph.id: graph for graph in found.graphs}
+    """The detector's class names, in which label i is entry i - 1, and its boxes by the set's image ids.
+
+    Images without detections are absent. Relations in the file are dropped.
+    """
+    with open_text(path) as file:
+        is_list = file.read(1024).lstrip().startswith("[")
+    detected = _read_coco_results(path, graph_set) if is_list else graph_lines.read(path)
+    if not detected.vocabulary.objects:
+        raise InputError(f"{path}: holds no detections.")
+    refuse_fractions(detected.graphs, path)
+
+    images = _images_by_name(path, graph_set, {graph.id for graph in detected.graphs})
+    by_id = {}
+    with Faults() as faults:
+        for graph in detected.graphs:
+            if image := images.get(graph.id):
+                if graph.size and image.size and graph.size != image.size:
+                    problem = f"sized {graph.size}, but {image.size} in the set. Give original pixels."
+                    faults.add(f"{path}, image {graph.id!r}", problem)
+                by_id[image.id] = dataclasses.replace(
+                    image,
+                    boxes=graph.boxes,
+                    labels=graph.labels,
+                    object_scores=graph.object_scores,
+                    relations=graph.relations[:0],
+                    relation_scores=None,
+                )
+    if unknown := [graph.id for graph in detected.graphs if graph.id not in images]:
+        logger.warning(
+            "%s: ignoring %d images that the set lacks, such as %r.", path, len(unknown), unknown[0]
+        )
+    if absent := [graph.id for graph in graph_set.graphs if graph.id not in by_id]:
+        logger.warning(
+            "%s: no detections for %d of the set's images, such as %r.", path, len(absent), absent[0]
+        )
+    return detected.vocabulary.objects, by_id
+
+
+def _images_by_name(path: Path, graph_set: GraphSet, used: set[str]) -> dict[str, SceneGraph]:
+    """By the one naming that explains most of the file: in a mix, an id could match another's photo."""
+
+    def index(naming: Callable[[SceneGraph], str]) -> dict[str, SceneGraph]:
+        keys = list(map(naming, graph_set.graphs))
+        counts = collections.Counter(keys)
+        return {
+            key: graph
+            for key, graph in zip(keys, graph_set.graphs, strict=True)
+            if key in used and counts[key] == 1
+        }
+
+    if images := max(map(index, _NAMINGS), key=len):
+        return images
+    example = graph_set.graphs[0]
+    raise InputError(
+        f"{path}: none of its image ids, such as {min(used)!r}, names exactly one image of the set. "
+        f"Use the set's ids, such as {example.id!r}, or the photos' file names."
+    )
+
+
+def _read_coco_results(path: Path, graph_set: GraphSet) -> GraphSet:
+    category_names = graph_set.category_names if isinstance(graph_set, coco.CocoSet) else {}
+    found = OpenVocabulary()
+    by_image: dict[str, list[tuple[_Result, int]]] = collections.defaultdict(list)
+    with Faults() as faults:
+        for position, result in enumerate(typed_json.load(path, list[_Result])):
+            if result.category_name:
+                name = names.clean(result.category_name)
+            elif result.category_id in category_names:
+                name = category_names[result.category_id]
+            elif category_names:
+                problem = f"{result.category_id} is no category of the set. Add a category_name."
+                faults.add(f"{path}, [{position}].category_id", problem)
+                continue
+            else:
+                # Guessing whether they count from 0 or 1, or are COCO's own, could shift every label unseen.
+                raise InputError(
+                    f"{path}, [{position}].category_id: a number names a class only for a set in the coco format "
+                    "with one list of categories. Give each result a category_name, or use graph lines."
+                )
+            by_image[str(result.image_id)].append((result, found.id_of("object", name)))
+        validator = Validator(faults, _LAYOUT)
+        graphs = [
+            validator.graph(
+                f"{path}, image {image_id!r}",
+                image_id,
+                boxes=[coco.corners(result.bbox) for result, _ in results],
+                labels=[label for _, label in results],
+                relations=[],
+                object_scores=[result.score for result, _ in results],
+            )
+            for image_id, results in by_image.items()
+        ]
+    return found.sorted_set(graphs)

@@ -31,18 +31,22 @@ def folder_of(source: Path) -> Path:
     return source if source.is_dir() else source.parent
 
 
-def find(source: Path, *patterns: str) -> list[Path]:
-    """The source itself if it is a file; else its files that match the first pattern to match any."""
+def find(source: Path, *patterns: str, unless: str | None = None) -> list[Path]:
+    """The source itself if it is a file; else its files that match the first pattern to match any.
+
+    Files with `unless` in their name are passed over.
+    """
     if not source.is_dir():
         return [source]
     for pattern in patterns:
         # Archives made on macOS hold a hidden "._" twin of every file.
-        if found := sorted(path for path in source.glob(pattern) if not path.name.startswith(".")):
+        visible = (path for path in source.glob(pattern) if not path.name.startswith("."))
+        if found := sorted(path for path in visible if unless is None or unless not in path.name):
             return found
     return []
 
 
-def require(source: Path, *patterns: str) -> list[Path]:
-    if found := find(source, *patterns):
+def require(source: Path, *patterns: str, unless: str | None = None) -> list[Path]:
+    if found := find(source, *patterns, unless=unless):
         return found
     raise InputError(f"{source}: holds no {' or '.join(patterns)}. Check the folder and --format.")

@@ -36,9 +36,7 @@ class PhotoFolder:
         ]
         candidates = [path for path in candidates if path.name == wanted.name] or candidates
         if len(candidates) > 1 and split:
-            candidates = [
-                path for path in candidates if names.split_in(Path(path.parent)) == split
-            ] or candidates
+            candidates = [path for path in candidates if _lies_in_split(path, split)] or candidates
         if len(candidates) > 1:
             raise InputError(
                 f"--photos {self.root}: image {name!r} could be {candidates[0]} or {candidates[1]}. "
@@ -111,6 +109,10 @@ class PhotoFolder:
 
 def _stem(path: PurePosixPath) -> str:
     return names.clean(path.stem if is_photo(path.name) else path.name)
+
+
+def _lies_in_split(path: PurePosixPath, split: str) -> bool:
+    return any(names.split_in(Path(folder)) == split for folder in path.parent.parts)
 
 
 def _same_folders(first: PurePosixPath, second: PurePosixPath) -> bool:

@@ -5,15 +5,33 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import graph_lines, relabelling, vocabulary_file, vrd
+from dbiased_jax.formats import (
+    coco,
+    custom_prediction,
+    gqa,
+    graph_lines,
+    open_images,
+    psg,
+    relabelling,
+    vg150,
+    vocabulary_file,
+    vrd,
+)
 from dbiased_jax.formats.options import ReadOptions
 from dbiased_jax.formats.photo_folder import PhotoFolder
+from dbiased_jax.formats.validation import refuse_fractions
 from dbiased_jax.graphs import GraphSet
 
 # Only formats that do not store original pixels need the photos to read their boxes.
 READERS: dict[str, Callable[[Path, PhotoFolder | None], GraphSet]] = {
     "graphs": lambda source, _: graph_lines.read(source),
     "vrd": lambda source, _: vrd.read(source),
+    "vg150": vg150.read,
+    "open-images": open_images.read,
+    "coco": lambda source, _: coco.read(source),
+    "psg": lambda source, _: psg.read(source),
+    "gqa": lambda source, _: gqa.read(source),
+    "custom-prediction": custom_prediction.read,
 }
 FORMATS = tuple(READERS)
 
@@ -30,20 +48,10 @@ def read(source: Path, format: str = "graphs", options: ReadOptions = ReadOption
     graph_set = READERS[format](source, photos)
     if not graph_set.graphs:
         raise InputError(f"{source}: holds no images.")
-    _refuse_fractions(graph_set, source)
+    refuse_fractions(graph_set.graphs, source)
     graph_set = relabelling.narrow(graph_set, options)
     if vocabulary:
         graph_set = relabelling.adopt(graph_set, vocabulary, str(options.vocabulary))
     if photos:
         graph_set = photos.attach(graph_set)
     return dataclasses.replace(graph_set, protocol=options.protocol or graph_set.protocol)
-
-
-def _refuse_fractions(graph_set: GraphSet, source: Path) -> None:
-    """Taken as pixels, such boxes would all overlap, and every score would be wrong without a sign of it."""
-    boxes = [graph.boxes for graph in graph_set.graphs if len(graph.boxes)]
-    if boxes and all(corners.max() < 2 for corners in boxes):
-        raise InputError(
-            f"{source}: no box reaches past pixel 1, so the coordinates seem to be fractions of the image. "
-            "Multiply them by its width and height."
-        )

@@ -65,7 +65,7 @@ def _head_and_tail(graph_set: GraphSet) -> str:
         ("tail", commonest_first[is_tail[commonest_first]]),
     ):
         entries = [
-            f"{predicates[index - 1]} {counts[index]:,.{0 if counts[index] >= 1 else 1}f}" for index in ids
+            f"{predicates[index - 1]} {counts[index]:,.{1 if 0 < counts[index] < 1 else 0}f}" for index in ids
         ]
         if len(entries) > MAX_LISTED_PREDICATES:
             entries[MAX_LISTED_PREDICATES - 3 : -3] = ["..."]

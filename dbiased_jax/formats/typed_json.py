@@ -23,6 +23,12 @@ Index = Annotated[int, msgspec.Meta(ge=-(10**9), le=10**9)]
 """An integer that is safe to put in an int32 array; its real range is checked later."""
 Box = tuple[float, float, float, float]
 Triple = tuple[Index, Index, Index]
+Name = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+
+class Size(msgspec.Struct):
+    width: Index
+    height: Index
 
 
 def load(path: Path, kind: type[T]) -> T:

@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float32, Int64
 from numpy.typing import ArrayLike
 
+from dbiased_jax.errors import InputError
 from dbiased_jax.formats.faults import Faults
 from dbiased_jax.graphs import MAX_BOXES, SceneGraph, Vocabulary
 
@@ -104,6 +106,16 @@ class Validator:
             yield from _id_problems(relations[:, 2], layout.first_predicate, predicates, layout.predicate)
         yield from _score_problems(graph.object_scores, count, "object")
         yield from _score_problems(graph.relation_scores, len(relations), "relation")
+
+
+def refuse_fractions(graphs: list[SceneGraph], source: Path) -> None:
+    """Taken as pixels, such boxes would all overlap, and every score would be wrong without a sign of it."""
+    boxes = [graph.boxes for graph in graphs if len(graph.boxes)]
+    if boxes and all(corners.max() < 2 for corners in boxes):
+        raise InputError(
+            f"{source}: no box reaches past pixel 1, so the coordinates seem to be fractions of the image. "
+            "Multiply them by its width and height."
+        )
 
 
 def _rows(is_bad: np.ndarray) -> list[int]:

@@ -6,7 +6,7 @@ import msgspec
 
 from dbiased_jax.formats import files, inline_boxes, names, typed_json
 from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.typed_json import Box, Index
+from dbiased_jax.formats.typed_json import Box, Index, Size
 from dbiased_jax.formats.validation import Layout, Validator
 from dbiased_jax.graphs import GraphSet, Vocabulary
 
@@ -35,11 +35,6 @@ class _Relation(msgspec.Struct):
     predicate: Index
 
 
-class _Size(msgspec.Struct):
-    width: Index
-    height: Index
-
-
 def read(source: Path) -> GraphSet:
     paths = files.require(source, "annotations_*.json")
     folder = files.folder_of(source)
@@ -50,7 +45,7 @@ def read(source: Path) -> GraphSet:
         for path in paths:
             split = names.split_in(path)
             size_file = folder / f"{split}_image_metadata.json"
-            sizes = typed_json.load(size_file, dict[str, _Size]) if size_file.exists() else {}
+            sizes = typed_json.load(size_file, dict[str, Size]) if size_file.exists() else {}
             # The size files and the annotations can disagree on a photo's extension.
             sizes_by_stem = {Path(name).stem: size for name, size in sizes.items()}
             for name, rows in typed_json.load_by_image(path, dict[str, list[_Relation]]).items():

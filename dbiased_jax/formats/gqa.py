@@ -1,0 +1,79 @@
+"""GQA's official scene graphs, whose vocabulary is open, or else the GQA-200 files."""
+
+from pathlib import Path
+
+import msgspec
+
+from dbiased_jax.formats import coco, files, gqa200, names, typed_json
+from dbiased_jax.formats.faults import Faults
+from dbiased_jax.formats.relabelling import OpenVocabulary
+from dbiased_jax.formats.typed_json import Id, Index, Name, Triple
+from dbiased_jax.formats.validation import Layout, Validator
+from dbiased_jax.graphs import GraphSet
+
+_LAYOUT = Layout(
+    box="x, y, w, h of its object {}",
+    label="name of its object {}",
+    ends="relation {}",
+    predicate="relation {}",
+)
+
+
+class _Edge(msgspec.Struct, gc=False):
+    name: Name
+    object: Id
+
+
+class _Object(msgspec.Struct, gc=False):
+    name: Name
+    x: float
+    y: float
+    w: float
+    h: float
+    relations: list[_Edge] | dict[str, _Edge] = []
+
+
+class _Image(msgspec.Struct):
+    width: Index
+    height: Index
+    objects: dict[str, _Object]
+
+
+def read(source: Path) -> GraphSet:
+    paths = files.require(source, "GQA_200_T*.json", "*sceneGraphs.json")
+    if paths[0].name.startswith("GQA_200"):
+        return gqa200.read(paths)
+    found = OpenVocabulary()
+    graphs = []
+    with Faults() as faults:
+        validator = Validator(faults, _LAYOUT)
+        for path in paths:
+            for image_id, image in typed_json.load_by_image(path, dict[str, _Image]).items():
+                where, objects = f"{path}, image {image_id!r}", image.objects.values()
+                graphs.append(
+                    validator.graph(
+                        where,
+                        image_id,
+                        boxes=[coco.corners((entry.x, entry.y, entry.w, entry.h)) for entry in objects],
+                        labels=[found.id_of("object", names.clean(entry.name)) for entry in objects],
+                        relations=_relations(image, found, where, faults),
+                        size=(image.width, image.height),
+                        split=names.split_in(path),
+                        photo=f"{image_id}.jpg",
+                    )
+                )
+    return found.sorted_set(graphs)
+
+
+def _relations(image: _Image, found: OpenVocabulary, where: str, faults: Faults) -> list[Triple]:
+    positions = {object_id: position for position, object_id in enumerate(image.objects)}
+    relations = []
+    for subject_id, subject in image.objects.items():
+        for edge in subject.relations.values() if isinstance(subject.relations, dict) else subject.relations:
+            if str(edge.object) in positions:
+                predicate = found.id_of("predicate", names.clean(edge.name))
+                relations.append((positions[subject_id], positions[str(edge.object)], predicate))
+            else:
+                problem = f"the image has no object {edge.object!r}. Correct or remove the relation."
+                faults.add(f"{where}, objects[{subject_id!r}].relations", problem)
+    return relations

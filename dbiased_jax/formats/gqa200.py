@@ -1,0 +1,74 @@
+"""GQA-200, the 200-class selection published with SHA-GCL, stored as parallel lists."""
+
+from pathlib import Path
+
+import msgspec
+
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import names, typed_json
+from dbiased_jax.formats.faults import Faults
+from dbiased_jax.formats.typed_json import Box, Index, Size, Triple
+from dbiased_jax.formats.validation import Layout, Validator
+from dbiased_jax.graphs import GraphSet, Vocabulary
+
+SKIPPED_TEST_RECORD = 5579
+"""The authors' loader leaves it out, so published figures do too."""
+
+_LAYOUT = Layout(
+    box="gt_boxes_all[{}]",
+    label="gt_classes_all[{}]",
+    ends="relationships_all[{}]",
+    predicate="relationships_all[{}][2]",
+    size="img_info_all",
+)
+
+
+class NameLists(msgspec.Struct):
+    """How code derived from Scene-Graph-Benchmark stores names: indexed by id, with background first."""
+
+    ind_to_classes: list[str]
+    ind_to_predicates: list[str]
+
+    def vocabulary(self, path: Path) -> Vocabulary:
+        return Vocabulary(
+            names.table(self.ind_to_classes[1:], f"{path}, ind_to_classes"),
+            names.table(self.ind_to_predicates[1:], f"{path}, ind_to_predicates"),
+        )
+
+
+class _Content(msgspec.Struct):
+    filenames_all: list[str]
+    img_info_all: list[Size]
+    gt_boxes_all: list[list[Box]]
+    gt_classes_all: list[list[Index]]
+    relationships_all: list[list[Triple]]
+
+
+def read(paths: list[Path]) -> GraphSet:
+    names_file = paths[0].with_name("GQA_200_ID_Info.json")
+    vocabulary = typed_json.load(names_file, NameLists).vocabulary(names_file)
+    graphs = []
+    with Faults() as faults:
+        validator = Validator(faults, _LAYOUT, vocabulary)
+        for path in paths:
+            split = names.split_in(path)
+            lists = msgspec.structs.asdict(typed_json.load(path, _Content))
+            lengths = {field: len(values) for field, values in lists.items()}
+            if len(set(lengths.values())) > 1:
+                raise InputError(f"{path}: these lists must be equally long: {lengths}.")
+            for position, (name, size, boxes, labels, relations) in enumerate(
+                zip(*lists.values(), strict=True)
+            ):
+                if (split, position) != ("test", SKIPPED_TEST_RECORD):
+                    graphs.append(
+                        validator.graph(
+                            f"{path}, record {position} (image {name!r})",
+                            name,
+                            boxes=boxes,
+                            labels=labels,
+                            relations=relations,
+                            size=(size.width, size.height),
+                            split=split,
+                        )
+                    )
+    return GraphSet(vocabulary, graphs)

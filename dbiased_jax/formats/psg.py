@@ -1,0 +1,72 @@
+"""The boxes and relations of the Panoptic Scene Graph set. Its masks are not read."""
+
+from pathlib import Path
+
+import msgspec
+
+from dbiased_jax.formats import completion, files, names, typed_json
+from dbiased_jax.formats.faults import Faults
+from dbiased_jax.formats.typed_json import Box, Id, Index, Triple
+from dbiased_jax.formats.validation import Layout, Validator
+from dbiased_jax.graphs import GraphSet, Vocabulary
+
+VALIDATION_IMAGES = 1000
+
+_LAYOUT = Layout(
+    box="annotations[{}].bbox",
+    label="annotations[{}].category_id",
+    ends="relations[{}]",
+    predicate="relations[{}][2]",
+    first_label=0,
+    first_predicate=0,
+)
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    bbox: Box
+    category_id: Index
+
+
+class _Image(msgspec.Struct):
+    image_id: Id
+    file_name: str
+    width: Index
+    height: Index
+    annotations: list[_Annotation]
+    relations: list[Triple]
+
+
+class _Content(msgspec.Struct):
+    data: list[_Image]
+    test_image_ids: list[Id]
+    thing_classes: list[str]
+    stuff_classes: list[str]
+    predicate_classes: list[str]
+
+
+def read(source: Path) -> GraphSet:
+    (path,) = files.require(source, "psg.json")
+    content = typed_json.load(path, _Content)
+    vocabulary = Vocabulary(
+        names.table(
+            content.thing_classes + content.stuff_classes, f"{path}, thing_classes and stuff_classes"
+        ),
+        names.table(content.predicate_classes, f"{path}, predicate_classes"),
+    )
+    test_ids = set(map(str, content.test_image_ids))
+    with Faults() as faults:
+        validator = Validator(faults, _LAYOUT, vocabulary)
+        graphs = [
+            validator.graph(
+                f"{path}, data[{position}] (image {image.image_id})",
+                str(image.image_id),
+                boxes=[entry.bbox for entry in image.annotations],
+                labels=[entry.category_id for entry in image.annotations],
+                relations=image.relations,
+                size=(image.width, image.height),
+                split="test" if str(image.image_id) in test_ids else "train",
+                photo=image.file_name,
+            )
+            for position, image in enumerate(content.data)
+        ]
+    return GraphSet(vocabulary, completion.first_as_validation(graphs, VALIDATION_IMAGES))

@@ -1,0 +1,210 @@
+"""The VG150 split of Visual Genome: an HDF5 file, a dictionary and, optionally, `image_data.json`."""
+
+import logging
+from pathlib import Path
+
+import h5py
+import msgspec
+import numpy as np
+from jaxtyping import Float64, Int64
+
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import completion, files, names, typed_json
+from dbiased_jax.formats.faults import Faults
+from dbiased_jax.formats.photo_folder import PhotoFolder
+from dbiased_jax.formats.typed_json import Id, Index
+from dbiased_jax.formats.validation import Layout, Validator
+from dbiased_jax.graphs import GraphSet, Vocabulary
+
+logger = logging.getLogger(__name__)
+
+IMAGES = 108_073
+VALIDATION_IMAGES = 5000
+CORRUPT_IMAGES = ("1592", "1722", "4616", "4617")
+"""Listed in `image_data.json`, but without a row in the HDF5 file."""
+MAX_ROWS = 20_000_000
+"""A few bytes of HDF5 can declare an array that fills the memory."""
+
+_LONG_SIDE = 1024
+_SPLITS = {0: "train", 1: "val", 2: "test"}
+# Arrays that share their rows, each with its number of columns.
+_TABLES = (
+    {"split": 1, "img_to_first_box": 1, "img_to_last_box": 1, "img_to_first_rel": 1, "img_to_last_rel": 1},
+    {"boxes_1024": 4, "labels": 1},
+    {"relationships": 2, "predicates": 1},
+)
+_LAYOUT = Layout(
+    box="boxes_1024 of its box {}",
+    label="labels of its box {}",
+    ends="relationships of its relation {}",
+    predicate="predicates of its relation {}",
+)
+
+_Arrays = dict[str, Int64[np.ndarray, "rows *columns"]]
+
+
+class _Dictionary(msgspec.Struct):
+    label_to_idx: dict[str, Index]
+    predicate_to_idx: dict[str, Index]
+
+
+class _Image(msgspec.Struct):
+    image_id: Id
+    width: Index
+    height: Index
+
+
+def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
+    path = files.require(source, "VG-SGG-with-attri.h5", "*VG-SGG*.h5", "*.h5")[0]
+    arrays = _read_arrays(path)
+    vocabulary = _read_vocabulary(files.require(path.parent, "*dicts*.json")[0])
+    rows = len(arrays["split"])
+    images = _read_images(path.with_name("image_data.json"), rows, photos)
+    corners = _corners(arrays["boxes_1024"])
+    relations = np.column_stack([arrays["relationships"], arrays["predicates"]])
+
+    graphs = []
+    with Faults() as faults:
+        validator = Validator(faults, _LAYOUT, vocabulary)
+        for row, code in enumerate(arrays["split"].tolist()):
+            image = images[row] if images else None
+            where = f"{path}, row {row}" + (f" (image {image.image_id})" if image else "")
+            box_rows = _row_range(arrays, "box", row, len(corners), where, faults)
+            relation_rows = _row_range(arrays, "rel", row, len(relations), where, faults)
+            if box_rows is None or relation_rows is None:
+                continue
+            if code not in _SPLITS:
+                faults.add(f"{where}, split", f"{code} is no split. Use 0 (train), 1 (val) or 2 (test).")
+            size = (image.width, image.height) if image else None
+            graphs.append(
+                validator.graph(
+                    where,
+                    # A bare row number would be taken for an image id, and matched with the wrong photo.
+                    str(image.image_id) if image else f"row-{row}",
+                    boxes=corners[box_rows] * (max(*size, 1) / _LONG_SIDE if size else 1),
+                    labels=arrays["labels"][box_rows],
+                    relations=relations[relation_rows] - (box_rows.start, box_rows.start, 0),
+                    size=size,
+                    split=_SPLITS.get(code),
+                    photo=f"{image.image_id}.jpg" if image else None,
+                )
+            )
+
+    caveats = []
+    if rows != IMAGES:
+        caveats.append(f"The file has {rows:,} images, and VG150 has {IMAGES:,}.")
+    if not images:
+        caveats.append(f"Without image_data.json, boxes are in units of 1/{_LONG_SIDE} of the long side.")
+    graphs = completion.first_as_validation(graphs, VALIDATION_IMAGES)
+    # Clipping is the last step of the field's decoding.
+    return completion.clip_boxes(GraphSet(vocabulary, graphs, caveats=tuple(caveats)))
+
+
+def _read_arrays(path: Path) -> _Arrays:
+    arrays: _Arrays = {}
+    try:
+        with h5py.File(path, "r") as file, Faults() as faults:
+            for table in _TABLES:
+                for key, columns in table.items():
+                    if problem := _array_problem(file, key, columns):
+                        faults.add(f"{path}, {key}", problem)
+                    else:
+                        arrays[key] = (
+                            file[key][:].astype(np.int64).reshape((-1, columns) if columns > 1 else -1)
+                        )
+                lengths = {key: len(arrays[key]) for key in table if key in arrays}
+                if len(set(lengths.values())) > 1:
+                    faults.add(str(path), f"these arrays must have equally many rows: {lengths}.")
+    except InputError:
+        raise
+    except (
+        OSError,
+        KeyError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:  # All from h5py, on damaged files.
+        raise InputError(
+            f"{path}: not a whole HDF5 file ({error}). Download it again, or check --format."
+        ) from None
+    return arrays
+
+
+def _array_problem(file: h5py.File, key: str, columns: int) -> str | None:
+    if not isinstance(file.get(key, getlink=True), h5py.HardLink) or not isinstance(file[key], h5py.Dataset):
+        return "missing. Is this VG-SGG.h5 or VG-SGG-with-attri.h5?"
+    array = file[key]
+    if array.external or array.is_virtual:
+        return "stored in another file, which is not followed. Copy it into this one."
+    if array.dtype.kind not in "iu" or not array.shape or (array.shape[1:] or (1,)) != (columns,):
+        return f"expected integers of shape (rows, {columns}), found {array.dtype} of shape {array.shape}."
+    if len(array) > MAX_ROWS:
+        return f"{len(array):,} rows; the limit is {MAX_ROWS:,}."
+    return None
+
+
+def _read_vocabulary(path: Path) -> Vocabulary:
+    def in_id_order(ids: dict[str, int], field: str) -> tuple[str, ...]:
+        real = {name: index for name, index in ids.items() if index != 0}
+        if sorted(real.values()) != list(range(1, len(real) + 1)):
+            raise InputError(f"{path}, {field}: the ids must be 1 to {len(real)}, each used once.")
+        return names.table(sorted(real, key=real.__getitem__), f"{path}, {field}")
+
+    content = typed_json.load(path, _Dictionary)
+    return Vocabulary(
+        in_id_order(content.label_to_idx, "label_to_idx"),
+        in_id_order(content.predicate_to_idx, "predicate_to_idx"),
+    )
+
+
+def _read_images(path: Path, rows: int, photos: PhotoFolder | None) -> list[_Image] | None:
+    if not path.exists():
+        if photos:
+            raise InputError(f"{path}: no such file. Only it says which photo belongs to which row.")
+        return None
+    images = [
+        image for image in typed_json.load(path, list[_Image]) if str(image.image_id) not in CORRUPT_IMAGES
+    ]
+    if len(images) != rows:
+        raise InputError(
+            f"{path}: {len(images):,} images besides the corrupt ones, but {rows:,} rows in the HDF5 file, "
+            "and the two are matched by position. Use the matching file, or move it away."
+        )
+    if photos:
+        _correct_sizes(images, photos)
+    return images
+
+
+def _correct_sizes(images: list[_Image], photos: PhotoFolder) -> None:
+    """A few stated sizes are wrong, and the boxes are relative to the real photo."""
+    wrong = []
+    for image in images:
+        size = photos.size(f"{image.image_id}.jpg")
+        if size and size != (image.width, image.height):
+            wrong.append(image.image_id)
+            image.width, image.height = size
+    if wrong:
+        logger.warning(
+            "image_data.json has the wrong size for %d of the images, such as %s; using the photos' sizes.",
+            len(wrong),
+            wrong[0],
+        )
+
+
+def _corners(centred: Int64[np.ndarray, "boxes 4"]) -> Float64[np.ndarray, "boxes 4"]:
+    """The field decodes inside an integer array, which truncates the first corner towards zero."""
+    first = np.trunc(centred[:, :2] - centred[:, 2:] / 2)
+    return np.hstack([first, first + centred[:, 2:]])
+
+
+def _row_range(arrays: _Arrays, kind: str, row: int, length: int, where: str, faults: Faults) -> slice | None:
+    first, last = int(arrays[f"img_to_first_{kind}"][row]), int(arrays[f"img_to_last_{kind}"][row])
+    if first < 0 and last < 0:  # -1 in the original; pieces cut from it shift that further down.
+        return slice(0, 0)
+    if 0 <= first <= last + 1 <= length:
+        return slice(first, last + 1)
+    faults.add(
+        f"{where}, img_to_first_{kind} and img_to_last_{kind}",
+        f"{first} to {last} is no range within the {length:,} rows. Give an inclusive range, or -1 for none.",
+    )
+    return None
