@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -55,7 +55,7 @@ def score_files(
     unknown_names = _UnknownNames(predictions, names)
     waiting = {graph.id: graph for graph in graphs}
     other_ids = []
-    predicted = _in_pixels(predictions, graph_lines.stream(predictions, names, unknown_names.id_of))
+    predicted = graph_lines.stream(predictions, names, unknown_names.id_of)
     for prediction in tqdm(predicted, "score", len(graphs), leave=False, unit="image", delay=2, disable=None):
         unknown_names.count_known(prediction)
         if prediction.id in waiting:
@@ -69,7 +69,10 @@ def score_files(
     for graph in waiting.values():
         scorer.add(graph, None)
 
-    scores = scorer.result()
+    try:
+        scores = scorer.result()
+    except InputError as error:
+        raise InputError(f"{predictions}: {error}") from None
     caveats = [*annotations.caveats, *_id_caveats(other_ids, waiting, splits), *unknown_names.caveats()]
     if not vocabulary:
         caveats.append(
@@ -96,15 +99,6 @@ def _choose_split(
             f"{path}: has no {split} images. Its splits: {listed}. Pass --split, or --split all."
         )
     return split, [graph for graph in graphs if graph.split == split]
-
-
-def _in_pixels(path: Path, predictions: Iterable[SceneGraph]) -> Iterator[SceneGraph]:
-    farthest = 0.0
-    for prediction in predictions:
-        farthest = max(farthest, float(prediction.boxes.max(initial=0)))
-        yield prediction
-    if 0 < farthest < 2:
-        raise InputError(f"{path}: the boxes seem to be fractions. Multiply them by each image's size.")
 
 
 def _refuse_other_size(path: Path, prediction: SceneGraph, truth: SceneGraph) -> None:

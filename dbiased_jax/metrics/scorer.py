@@ -93,6 +93,7 @@ class Scorer:
         self._detection = None if task == "predcls" else DetectionPrecision(len(vocabulary.objects))
         self._annotated = np.zeros(predicates, np.int64)
         self._pending: list[_RankedImage] = []
+        self._farthest_corners = {"annotated": 0.0, "predicted": 0.0}
         self._images = self._images_without_relations = self._images_without_prediction = 0
 
     def add(self, truth: SceneGraph, prediction: PairScores | SceneGraph | None) -> None:
@@ -130,6 +131,9 @@ class Scorer:
         if not self._images:
             raise InputError("there is nothing to score: no image has an annotated relation")
         self._match_pending()
+        for side, farthest in self._farthest_corners.items():
+            if 0 < farthest < 2:
+                raise InputError(f"the {side} boxes seem to be fractions; multiply them by each image's size")
         precisions = {
             name: log.average_precisions(self._annotated, all_point_ap)
             for name, log in self._precisions.items()
@@ -167,6 +171,8 @@ class Scorer:
         if not images:
             return
         annotated, predicted = _join_objects(images)
+        for side, objects in (("annotated", annotated), ("predicted", predicted)):
+            self._farthest_corners[side] = objects.boxes.max(initial=self._farthest_corners[side])
         truth = Triplets.join(annotated, [image.truth_relations for image in images], self._vocabulary)
         self._annotated += np.bincount(truth.predicates - 1, minlength=len(self._annotated))
         is_zero_shot = self._is_zero_shot(truth.classes)

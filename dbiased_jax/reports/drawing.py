@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from PIL import Image, ImageColor, ImageDraw
 
 from dbiased_jax import boxes
@@ -15,7 +16,7 @@ from dbiased_jax.metrics.ranking import ListRanker, best_first, scores_or_ones
 from dbiased_jax.photos import Photo
 from dbiased_jax.reports import lettering
 from dbiased_jax.reports.graph_layout import lay_out
-from dbiased_jax.reports.lettering import Label
+from dbiased_jax.reports.lettering import Label, Rectangle
 from dbiased_jax.reports.tag_layout import place_tags
 
 MAX_OBJECTS = 60
@@ -37,14 +38,9 @@ COLOURS = (
 @dataclasses.dataclass(frozen=True)
 class PlacedLabel:
     label: Label
-    x: int
-    y: int
+    rectangle: Rectangle
     colour: str | None = None
     """That of the object which it names."""
-
-    @property
-    def rectangle(self) -> tuple[int, int, int, int]:
-        return self.x, self.y, self.x + self.label.size[0], self.y + self.label.size[1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,45 +76,44 @@ def compose(graph: SceneGraph, vocabulary: Vocabulary) -> Composition:
     objects, predicates, note = _contents(graph)
     names = _numbered([lettering.shorten(vocabulary.objects[label - 1]) for label in graph.labels[objects]])
     labels = [lettering.label([name]) for name in names]
+    sizes = [label.size for label in labels]
     colours = [COLOURS[index % len(COLOURS)] for index in range(len(objects))]
 
-    extent = np.array(graph.size or graph.boxes[:, 2:].max(axis=0, initial=1) + 1)
-    zoom = min(PHOTO_LIMITS / extent)
-    photo_width, photo_height = np.maximum(extent * zoom, 1).round().astype(int).tolist()
-    # Enlarged, a box's last pixel reaches to just before the next one.
-    frames = (graph.boxes[objects] + np.array([0, 0, 1, 1])) * zoom - [0, 0, 1, 1]
-    frames = boxes.clip(frames.round().astype(int), photo_width, photo_height)
-    frames[:, 2:] = np.maximum(frames[:, 2:], frames[:, :2])
-    sizes = [label.size for label in labels]
-    corners = place_tags(frames, np.array(sizes, int).reshape(-1, 2), (photo_width, photo_height)) + MARGIN
-    tags = [PlacedLabel(*parts) for parts in zip(labels, *corners.T.tolist(), colours, strict=True)]
+    photo_size, frames = _fitted(graph)
+    frames = frames[objects]
+    rectangles = place_tags(frames, np.array(sizes, int).reshape(-1, 2), photo_size) + MARGIN
     frames += MARGIN
-    right, bottom = _far_corner(tags, (MARGIN + photo_width, MARGIN + photo_height))
+    tags = list(map(PlacedLabel, labels, map(tuple, rectangles.tolist()), colours))
+    right, bottom = _far_corner(tags, (MARGIN + photo_size[0], MARGIN + photo_size[1]))
 
     for ids in predicates.values():
-        labels.append(lettering.label(lettering.shorten(vocabulary.predicates[id_ - 1]) for id_ in ids))
+        labels.append(lettering.label([lettering.shorten(vocabulary.predicates[id_ - 1]) for id_ in ids]))
     layout = lay_out(sizes, list(predicates), [label.size for label in labels[len(objects) :]])
     left, top = right + 2 * MARGIN, max(MARGIN, (MARGIN + bottom - layout.size[1]) // 2)
+    layout = layout.moved(left, top)
     nodes = [
-        PlacedLabel(labels[item], left + x, top + y, colours[item] if item < len(objects) else None)
-        for item, (x, y) in sorted(layout.corners.items())
+        PlacedLabel(label, layout.rectangles[item], colours[item] if item < len(objects) else None)
+        for item, label in enumerate(labels)
     ]
     if note:
-        nodes.append(PlacedLabel(lettering.label([note], len(note)), left, top + layout.size[1] + MARGIN))
+        label, top = lettering.label([note], len(note)), top + layout.size[1] + MARGIN
+        nodes.append(PlacedLabel(label, (left, top, left + label.size[0], top + label.size[1])))
     right, bottom = _far_corner(nodes, (right, bottom))
-    return Composition(
-        size=(right + MARGIN, bottom + MARGIN),
-        photo_size=(photo_width, photo_height),
-        frames=frames,
-        tags=tags,
-        nodes=nodes,
-        leaders=[
-            _leader(tag, frame, colour) for tag, frame, colour in zip(tags, frames, colours, strict=True)
-        ],
-        links=[
-            Line(np.add(link.points, (left, top)), colours[link.node], link.is_head) for link in layout.links
-        ],
-    )
+    leaders = list(map(_leader, tags, frames, colours))
+    links = [Line(link.points, colours[link.node], link.is_head) for link in layout.links]
+    return Composition((right + MARGIN, bottom + MARGIN), photo_size, frames, tags, nodes, leaders, links)
+
+
+def _fitted(graph: SceneGraph) -> tuple[tuple[int, int], Int[np.ndarray, "objects 4"]]:
+    """The photo's size in the picture, and the boxes on it."""
+    extent = np.array(graph.size or graph.boxes[:, 2:].max(axis=0, initial=1) + 1)
+    zoom = min(PHOTO_LIMITS / extent)
+    width, height = np.maximum(extent * zoom, 1).round().astype(int).tolist()
+    # Enlarged, a box's last pixel reaches to just before the next one.
+    last_pixel = np.array([0, 0, 1, 1])
+    frames = boxes.clip(((graph.boxes + last_pixel) * zoom - last_pixel).round().astype(int), width, height)
+    frames[:, 2:] = np.maximum(frames[:, 2:], frames[:, :2])
+    return (width, height), frames
 
 
 def _contents(graph: SceneGraph) -> tuple[list[int], dict[tuple[int, int], list[int]], str]:
@@ -191,11 +186,11 @@ def _paint(composition: Composition, photo: Photo | None) -> Image.Image:
     picture = large.reduce(OVERSAMPLING)
     canvas = ImageDraw.Draw(picture)
     for placed in labels:
-        placed.label.write(canvas, placed.x, placed.y, INK)
+        placed.label.write(canvas, placed.rectangle, INK)
     return picture
 
 
-def _enlarged(coordinates: Any) -> Any:
+def _enlarged(coordinates: ArrayLike) -> Any:
     return tuple(np.multiply(coordinates, OVERSAMPLING).round().astype(int).ravel().tolist())
 
 

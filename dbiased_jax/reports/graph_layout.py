@@ -9,19 +9,23 @@ import dataclasses
 import itertools
 import math
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float
+
+from dbiased_jax.reports.lettering import Rectangle
 
 Edge = tuple[int, int]
 Size = tuple[int, int]
 
 MAX_NODE_COLUMNS = 4
 GUTTER = 44
-ROW_GAP = 12
-PART_GAP = 26
+ROW_GAP = 16
+LINE_GAP = 10
+"""Between the lines that meet one side of a node, so that each arrow can be told from the next."""
+PART_GAP = 30
 SWEEPS = 4
 TRIALS = 12
 # Relative to one crossing of two lines.
@@ -43,10 +47,17 @@ class Link:
 
 @dataclasses.dataclass(frozen=True)
 class GraphLayout:
-    corners: dict[int, tuple[int, int]]
-    """The top left of each label. Node i is item i, and edge j is item `len(node_sizes) + j`."""
+    rectangles: dict[int, Rectangle]
+    """The room for each label. Node i is item i, and edge j is item `len(node_sizes) + j`."""
     links: list[Link]
     size: Size
+
+    def moved(self, x: int, y: int) -> "GraphLayout":
+        return GraphLayout(
+            {item: (a + x, b + y, c + x, d + y) for item, (a, b, c, d) in self.rectangles.items()},
+            [dataclasses.replace(link, points=np.add(link.points, (x, y))) for link in self.links],
+            self.size,
+        )
 
 
 def lay_out(node_sizes: Sequence[Size], edges: Sequence[Edge], edge_sizes: Sequence[Size]) -> GraphLayout:
@@ -59,7 +70,7 @@ def lay_out(node_sizes: Sequence[Size], edges: Sequence[Edge], edge_sizes: Seque
     for nodes in sorted({tuple(sorted(_distances(node, neighbours))) for node in neighbours}):
         own_edges = {item: edge for item, edge in enumerate(edges, len(node_sizes)) if edge[0] in nodes}
         parts.append(_lay_out_connected({node: neighbours[node] for node in nodes}, own_edges, sizes))
-    return _packed(sorted(parts, key=lambda part: -len(part.corners)))
+    return _packed(sorted(parts, key=lambda part: -len(part.rectangles)))
 
 
 def _distances(root: int, neighbours: dict[int, list[int]]) -> dict[int, int]:
@@ -117,7 +128,7 @@ class _Columns:
     def __init__(
         self, levels: dict[int, int], edges: dict[int, Edge], sizes: Sequence[Size], shuffler: random.Random
     ) -> None:
-        self._levels, self._edges, self._sizes = levels, edges, sizes
+        self._levels, self._edges = levels, edges
         self._column = {node: 2 * level for node, level in levels.items()}
         self._joined: dict[int, list[int]] = defaultdict(list)
         for item, (source, target) in edges.items():
@@ -129,6 +140,13 @@ class _Columns:
             for node in (source, target):
                 self._joined[item].append(node)
                 self._joined[node].append(item)
+        self._sizes = {}
+        for item in self._column:
+            sides = Counter(self._column[other] for other in self._joined[item])
+            self._sizes[item] = (
+                sizes[item][0],
+                max(sizes[item][1], LINE_GAP * max(sides.values(), default=0)),
+            )
         self._members: dict[int, list[int]] = defaultdict(list)
         for item in sorted(self._column, key=self._column.__getitem__):
             self._members[self._column[item]].append(item)
@@ -169,26 +187,31 @@ class _Columns:
 
     def layout(self) -> GraphLayout:
         top = min(self._y[item] - self._sizes[item][1] / 2 for item in self._y)
-        corners, spans, x = {}, {}, 0
+        rectangles, borders, x = {}, {}, 0
         for column, items in self._members.items():
-            width = max(self._sizes[item][0] for item in items)
-            spans[column] = (x, x + width)
+            column_width = max(self._sizes[item][0] for item in items)
+            borders[column] = (x, x + column_width)
             for item in items:
-                own_width, height = self._sizes[item]
-                corners[item] = (x + (width - own_width) // 2, round(self._y[item] - height / 2 - top))
-            x += width + self._gutter(column)
-        links = []
+                width, height = self._sizes[item]
+                left, upper = x + (column_width - width) // 2, round(self._y[item] - height / 2 - top)
+                rectangles[item] = (left, upper, left + width, upper + height)
+            x += column_width + self._gutter(column)
+        _, _, right, bottom = np.max(list(rectangles.values()), axis=0).tolist()
+        return GraphLayout(rectangles, self._links(rectangles, borders), (right, bottom))
+
+    def _links(self, rectangles: dict[int, Rectangle], borders: dict[int, tuple[int, int]]) -> list[Link]:
         ports = self._ports()
+        links = []
         for item, ends in self._edges.items():
             for end, node in enumerate(ends):
-                side = self._column[node] > self._column[item]
                 stubs = []
-                for owner, facing in ((item, side), (node, not side)):
-                    (left, upper), (width, height) = corners[owner], self._sizes[owner]
-                    y = upper + height * ports[owner, item, end]
-                    stubs.append([(left + width * facing, y), (spans[self._column[owner]][facing], y)])
+                for owner, other in ((item, node), (node, item)):
+                    left, top, right, bottom = rectangles[owner]
+                    side = int(self._column[other] > self._column[owner])
+                    y = top + (bottom - top) * ports[owner, item, end]
+                    stubs.append([((left, right)[side], y), (borders[self._column[owner]][side], y)])
                 links.append(Link(node, _curve(*stubs[0], *reversed(stubs[1])), is_head=end == 1))
-        return GraphLayout(corners, links, _extent(corners, self._sizes))
+        return links
 
     def _gutter(self, column: int) -> int:
         """Steep lines need more room to stay apart."""
@@ -208,7 +231,7 @@ class _Columns:
                 for owner, other in ((item, node), (node, item)):
                     sides[owner, self._column[other]].append((self._y[other], item, end))
         return {
-            (owner, item, end): (place + 0.5) / len(lines) * 0.8 + 0.1
+            (owner, item, end): (place + 0.5) / len(lines)
             for (owner, _), lines in sides.items()
             for place, (_, item, end) in enumerate(sorted(lines))
         }
@@ -238,25 +261,20 @@ def _curve(*waypoints: tuple[float, float]) -> Float[np.ndarray, "points 2"]:
     return np.vstack([first, np.column_stack([x1 + (x2 - x1) * across, y1 + (y2 - y1) * climbed]), last])
 
 
-def _extent(corners: dict[int, tuple[int, int]], sizes: Sequence[Size]) -> Size:
-    ends: Int[np.ndarray, "items 2"] = np.array([np.add(corners[item], sizes[item]) for item in corners])
-    width, height = ends.max(axis=0).tolist()
-    return width, height
-
-
 def _packed(parts: list[GraphLayout]) -> GraphLayout:
     """Unconnected parts, in rows like words on a page. Lone nodes start a row of their own."""
     area = sum((part.size[0] + PART_GAP) * (part.size[1] + PART_GAP) for part in parts)
     limit = max([math.sqrt(area) * 1.2, *(part.size[0] for part in parts)])
-    corners: dict[int, tuple[int, int]] = {}
+    rectangles: dict[int, Rectangle] = {}
     links = []
     x = y = width = height = 0
     for index, part in enumerate(parts):
         is_first_lone_node = not part.links and parts[index - 1].links
         if x and (x + part.size[0] > limit or is_first_lone_node):
             x, y = 0, height + (PART_GAP if parts[index - 1].links else ROW_GAP)
-        corners |= {item: (left + x, top + y) for item, (left, top) in part.corners.items()}
-        links += [dataclasses.replace(link, points=np.add(link.points, (x, y))) for link in part.links]
+        moved = part.moved(x, y)
+        rectangles |= moved.rectangles
+        links += moved.links
         width, height = max(width, x + part.size[0]), max(height, y + part.size[1])
         x += part.size[0] + (PART_GAP if part.links else ROW_GAP)
-    return GraphLayout(corners, links, (width, height))
+    return GraphLayout(rectangles, links, (width, height))

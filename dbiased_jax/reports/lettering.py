@@ -6,9 +6,12 @@ import importlib.metadata
 import math
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
+
+Rectangle = tuple[int, int, int, int]
+"""Left, top, right, bottom."""
 
 FONT_SIZE = 16
 PADDING = (9, 5)
@@ -32,8 +35,12 @@ class Label:
     origin: tuple[int, int]
     """Where the text starts, from the rectangle's corner."""
 
-    def write(self, canvas: ImageDraw.ImageDraw, x: int, y: int, colour: str) -> None:
-        canvas.text((x + self.origin[0], y + self.origin[1]), self.text, colour, self.font, align="center")
+    def write(self, canvas: ImageDraw.ImageDraw, rectangle: Rectangle, colour: str) -> None:
+        """In the middle of a rectangle that is at least as large as the label."""
+        left, top, right, bottom = rectangle
+        x = (left + right - self.size[0]) // 2 + self.origin[0]
+        y = (top + bottom - self.size[1]) // 2 + self.origin[1]
+        canvas.text((x, y), self.text, colour, self.font, align="center")
 
 
 def shorten(name: str) -> str:
@@ -41,13 +48,12 @@ def shorten(name: str) -> str:
     return name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 1] + "…"
 
 
-def label(paragraphs: Iterable[str], line_length: int = LINE_LENGTH) -> Label:
-    """Characters that no font has are written as their code points: unlike empty boxes, these differ."""
-    paragraphs = list(paragraphs)
-    characters = set("".join(paragraphs))
+def label(names: Sequence[str], line_length: int = LINE_LENGTH) -> Label:
+    """Each name starts a line. A character that no font has becomes its code point, not an empty box."""
+    characters = set("".join(names))
     font = next((font for font in _fonts() if all(_has(font, c) for c in characters)), _bundled_font())
-    spelled = ("".join(c if _has(font, c) else f"[U+{ord(c):04X}]" for c in text) for text in paragraphs)
-    text = "\n".join(textwrap.fill(paragraph, line_length) for paragraph in spelled)
+    spelled = ("".join(c if _has(font, c) else f"[U+{ord(c):04X}]" for c in name) for name in names)
+    text = ",\n".join(textwrap.fill(name, line_length) for name in spelled)
     left, top, right, bottom = _RULER.textbbox((0, 0), text, font, align="center")
     # The height of tall letters at the least, so that "on" and "laying" get equal boxes.
     _, line_top, _, line_bottom = _RULER.textbbox((0, 0), "\n".join(["hg"] * (text.count("\n") + 1)), font)

@@ -97,7 +97,7 @@ def test_training_graphs_may_use_further_names(score):
         ([line("a", "ride")], [], "predicted.jsonl: holds no images"),
         ([line("a", "sit on")], [line("a", "sit on", "Sit_on")], "'Sit_on' as 'sit on'"),
         ([line("a", "ride")], [line("a", "ride", labels=("1", "2"))], "no object name is among the truth's"),
-        ([line("a", "ride")], [line("a", "ride", scale=0.01)], "fractions"),
+        ([line("a", "ride")], [line("a", "ride", scale=0.01)], "predicted.jsonl: the predicted boxes seem"),
         ([line("a", "ride", width=40, height=20)], [line("a", width=80, height=40)], "Scale the boxes"),
         ([line("a", "ride")], [line("a"), line("a")], "line 2, id"),
         ([line("a")], [line("a", "ride")], "truth.jsonl: no image to score has a relation"),

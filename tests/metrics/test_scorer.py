@@ -58,6 +58,13 @@ def test_an_unknown_predicate_holds_its_place_in_the_ranking():
     assert (metrics["R@20"], metrics["ng-R@20"]) == (0, 100)
 
 
+def test_boxes_in_fractions_are_refused():
+    scorer = Scorer(plain.VOCABULARY)
+    scorer.add(dataclasses.replace(TRUTH, boxes=TRUTH.boxes / 30), DENSE)
+    with pytest.raises(InputError, match="annotated boxes seem to be fractions"):
+        scorer.result()
+
+
 def test_buffering_and_early_results_change_no_figure(monkeypatch):
     random = np.random.default_rng(0)
     images = [plain.random_image(random, given_boxes=True) for _ in range(20)]
