@@ -16,6 +16,7 @@ from dbiased_jax.errors import InputError
 from dbiased_jax.formats import names, typed_json
 from dbiased_jax.formats.faults import Faults
 from dbiased_jax.formats.files import open_text
+from dbiased_jax.formats.graph_lines import OnUnknown
 from dbiased_jax.formats.typed_json import Id
 from dbiased_jax.graphs import BACKGROUND, Vocabulary
 
@@ -31,11 +32,13 @@ class _Table(msgspec.Struct):
     columns: tuple[str, str, str] = COLUMNS
 
 
-def read(path: Path, vocabulary: Vocabulary, *, is_complete: bool = True) -> Int32[np.ndarray, "triplets 3"]:
+def read(
+    path: Path, vocabulary: Vocabulary, on_unknown: OnUnknown | None = None
+) -> Int32[np.ndarray, "triplets 3"]:
     """Rows of (subject class, object class, predicate).
 
-    A vocabulary that was only collected from some graphs is not complete. Its ids mean nothing to a file, so
-    ids are refused; and a triplet with another name cannot occur in those graphs, so it is left out.
+    `on_unknown` is for a vocabulary that was only collected from some graphs. Its ids mean nothing to a
+    file, so ids are then refused. A triplet is left out if a name of it is given no id of the vocabulary.
     """
     table = _load(path)
     columns = [column.strip().lower() for column in table.columns]
@@ -47,12 +50,12 @@ def read(path: Path, vocabulary: Vocabulary, *, is_complete: bool = True) -> Int
     with Faults() as faults:
         for index, row in enumerate(table.triplets):
             for column, entry in zip(columns, row, strict=True):
-                known = vocabulary.predicate_ids if column == "predicate" else vocabulary.object_ids
+                kind = "predicate" if column == "predicate" else "object"
                 try:
-                    ids[index, COLUMNS.index(column)] = _id_of(entry, known, is_complete)
+                    ids[index, COLUMNS.index(column)] = _id_of(entry, kind, vocabulary, on_unknown)
                 except InputError as error:
                     faults.add(f"{path}, triplet {index}, {column}", str(error))
-    ids = ids[(ids != BACKGROUND).all(axis=1)]
+    ids = ids[(ids > BACKGROUND).all(axis=1)]
     if not len(ids):
         raise InputError(f"{path}: no triplet consists of names that the annotations use. {_ORDER_HINT}")
     return ids
@@ -64,16 +67,17 @@ def _load(path: Path) -> _Table:
     return _Table(typed_json.load(path, list[_Row])) if is_list else typed_json.load(path, _Table)
 
 
-def _id_of(entry: Id, known: dict[str, int], is_complete: bool) -> int:
+def _id_of(entry: Id, kind: str, vocabulary: Vocabulary, on_unknown: OnUnknown | None) -> int:
+    known = vocabulary.predicate_ids if kind == "predicate" else vocabulary.object_ids
     text = names.clean(str(entry))
     if isinstance(entry, str) and text in known:
         return known[text]
     if not text.removeprefix("-").isdecimal():
-        if is_complete:
-            hint = names.suggestion(text, known) or f" {_ORDER_HINT}"
-            raise InputError(f"{text!r} is not in the vocabulary.{hint}")
-        return BACKGROUND
-    if not is_complete:
+        if on_unknown:
+            return on_unknown(kind, text)
+        hint = names.suggestion(text, known) or f" {_ORDER_HINT}"
+        raise InputError(f"{text!r} is not in the vocabulary.{hint}")
+    if on_unknown:
         raise InputError(f"{text} is an id. Pass the --vocabulary that defines the ids, or write names.")
     if not 1 <= float(text) <= len(known):
         raise InputError(f"{text} is out of range: ids run from 1 to {len(known)}. {_ORDER_HINT}")

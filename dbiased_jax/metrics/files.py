@@ -41,7 +41,7 @@ def score_files(
     if not any(len(graph.relations) for graph in graphs):
         raise InputError(f"{truth}: no image to score has a relation. The annotations come first.")
     seen_triplets, tail = _training_facts(seen, names) if seen else (None, None)
-    listed = triplet_file.read(zero_shot, names, is_complete=bool(vocabulary)) if zero_shot else None
+    listed = _listed_triplets(zero_shot, names, is_declared=bool(vocabulary)) if zero_shot else None
     scorer = Scorer(
         names,
         protocol=protocol,
@@ -110,14 +110,26 @@ def _refuse_other_size(path: Path, prediction: SceneGraph, truth: SceneGraph) ->
         )
 
 
+def _listed_triplets(path: Path, vocabulary: Vocabulary, is_declared: bool) -> np.ndarray:
+    if is_declared:
+        return triplet_file.read(path, vocabulary)
+    unknown_names = _UnknownNames(path, vocabulary)
+    triplets = triplet_file.read(path, vocabulary, unknown_names.id_of)
+    unknown_names.refuse_other_spellings()
+    return triplets
+
+
 def _training_facts(path: Path, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
     """The class triplets that training saw, and the tail mask."""
+    unknown_names = _UnknownNames(path, vocabulary)
     ids = {"object": dict(vocabulary.object_ids), "predicate": dict(vocabulary.predicate_ids)}
 
     def further_id(kind: str, name: str) -> int:
+        unknown_names.id_of(kind, name)
         return ids[kind].setdefault(name, len(ids[kind]) + 1)
 
     graphs = list(graph_lines.stream(path, vocabulary, further_id))
+    unknown_names.refuse_other_spellings()
     if len({graph.split for graph in graphs}) > 1:
         graphs = [graph for graph in graphs if graph.split in ("train", None)]
     rows = [
@@ -153,31 +165,30 @@ class _UnknownNames:
         self._known_uses["object"] += int((prediction.labels != UNKNOWN).sum())
         self._known_uses["predicate"] += int((prediction.relations[:, 2] != UNKNOWN).sum())
 
-    def caveats(self) -> Iterable[str]:
+    def refuse_other_spellings(self) -> None:
         for kind, uses in self._uses.items():
-            if not uses:
-                continue
-            commonest = [name for name, _ in uses.most_common()]
-            self._refuse_clash(kind, commonest)
-            yield (
-                f"Predicted {kind} names that the truth does not know count as wrong: "
-                f"{_examples(commonest)}. Uses: {uses.total():,}."
-            )
+            known_by_letters = {_letters(name): name for name in self._known[kind]}
+            if clashes := [name for name in uses if _letters(name) in known_by_letters]:
+                raise InputError(
+                    f"{self._path}: the truth spells the {kind} names {_examples(clashes)} as "
+                    f"{_examples([known_by_letters[_letters(name)] for name in clashes])}. "
+                    "Use one spelling, or list both in --vocabulary if they are different classes."
+                )
 
-    def _refuse_clash(self, kind: str, unknown: list[str]) -> None:
-        known_by_letters = {_letters(name): name for name in self._known[kind]}
-        clashes = [name for name in unknown if _letters(name) in known_by_letters]
-        if clashes:
-            raise InputError(
-                f"{self._path}: the truth spells the {kind} names {_examples(clashes)} as "
-                f"{_examples([known_by_letters[_letters(name)] for name in clashes])}. "
-                "Use one spelling, or list both in --vocabulary if they are different classes."
-            )
-        if not self._known_uses[kind]:
-            raise InputError(
-                f"{self._path}: no {kind} name is among the truth's. It has {_examples(unknown)}; the truth "
-                f"has {_examples(self._known[kind])}. Use the same names, or list both in --vocabulary."
-            )
+    def caveats(self) -> Iterable[str]:
+        self.refuse_other_spellings()
+        for kind, uses in self._uses.items():
+            commonest = _examples([name for name, _ in uses.most_common()])
+            if uses and not self._known_uses[kind]:
+                raise InputError(
+                    f"{self._path}: no {kind} name is among the truth's. It has {commonest}; the truth has "
+                    f"{_examples(self._known[kind])}. Use the same names, or list both in --vocabulary."
+                )
+            if uses:
+                yield (
+                    f"Predicted {kind} names that the truth does not know count as wrong: "
+                    f"{commonest}. Uses: {uses.total():,}."
+                )
 
 
 def _letters(name: str) -> str:

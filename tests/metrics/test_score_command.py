@@ -110,6 +110,16 @@ def test_mismatched_files_are_refused(score, truth, predictions, message):
     assert not Path("out.json").exists()
 
 
+def test_other_spellings_cannot_change_what_is_zero_shot(score):
+    graphs = [line("a", "ride", "sit on")]
+    write("train.jsonl", [line("x", "ride", "sit_on")])
+    write("list.json", [[["person", "horse", "ride"], ["Person", "horse", "sit on"]]])
+    assert "'sit_on' as 'sit on'" in score(graphs, graphs, "--seen=train.jsonl")
+    assert "'Person' as 'person'" in score(graphs, graphs, "--zero-shot=list.json")
+    write("list.json", [[["person", "horse", "ride"], ["person", "yak", "sit on"]]])
+    assert score(graphs, graphs, "--zero-shot=list.json")["metrics"]["zR@20"] == 100
+
+
 def test_an_existing_report_is_kept(score, capsys):
     score([line("a", "ride")], [line("a", "ride")])
     assert main(["score", "truth.jsonl", "predicted.jsonl", "--json=truth.jsonl"]) == 1

@@ -46,13 +46,13 @@ def test_bad_lists_are_refused(tmp_path, content, message):
 
 
 def test_a_collected_vocabulary_skips_other_names_and_refuses_ids(tmp_path):
-    assert read(tmp_path, [["dog", "horse", "near"], ["猫", "horse", "near"]], is_complete=False) == [
+    assert read(tmp_path, [["dog", "horse", "near"], ["猫", "horse", "near"]], on_unknown=lambda *_: 0) == [
         [3, 1, 1]
     ]
     with pytest.raises(InputError, match="--vocabulary"):
-        read(tmp_path, [[1, 1, 1]], is_complete=False)
+        read(tmp_path, [[1, 1, 1]], on_unknown=lambda *_: 0)
     with pytest.raises(InputError, match="The order is"):
-        read(tmp_path, [["person", "ride", "horse"]], is_complete=False)
+        read(tmp_path, [["person", "ride", "horse"]], on_unknown=lambda *_: 0)
 
 
 def test_the_published_vg150_list(shared):
