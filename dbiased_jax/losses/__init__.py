@@ -1,0 +1,1 @@
+"""Class weights, the dual-biased objective and the baselines' losses."""

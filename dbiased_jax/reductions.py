@@ -1,0 +1,22 @@
+"""Sums that span devices, so that the device count never changes a result."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def total(value: Array, axis_name: str | None) -> Array:
+    return value if axis_name is None else jax.lax.psum(value, axis_name)
+
+
+def divide(numerator: Array, denominator: Array) -> Array:
+    """The quotient, or the numerator (an empty sum) where the denominator is zero."""
+    return numerator / jnp.where(denominator > 0, denominator, 1)
+
+
+def share_of_mean(
+    values: Float[Array, " items"], weights: Float[Array, " items"], axis_name: str | None
+) -> Float[Array, ""]:
+    """This device's part of a weighted mean over all devices. The parts, and their gradients, add up."""
+    local_sum = jnp.where(weights > 0, values * weights, 0).sum()
+    return divide(local_sum, total(weights.sum(), axis_name))
