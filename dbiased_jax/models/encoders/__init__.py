@@ -1,0 +1,1 @@
+"""Networks that give each object the context of its image."""

@@ -1,0 +1,76 @@
+"""The interface of an encoder: the paper's Encoder_o and Decoder_o (Eq. 2), and its Encoder_r (Eq. 3)."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from dbiased_jax.batch import Batch
+from dbiased_jax.models.geometry import box_geometry
+from dbiased_jax.models.layers import Linear, MaskedBatchNorm
+
+POSITION_HIDDEN = 32
+POSITION_WIDTH = 128
+
+
+class Evidence(NamedTuple):
+    """What is known of each object before any context."""
+
+    features: Float[Array, "objects features"]
+    embeddings: Float[Array, "objects embedding"]
+    probabilities: Float[Array, "objects input_classes"]
+    """The detector's class probabilities; the one-hot label in PredCls."""
+
+
+class ObjectContext(NamedTuple):
+    states: Float[Array, "objects hidden"]
+    positions: Float[Array, "objects position"]
+    logits: Float[Array, "objects classes"] | None = None
+    """None in PredCls."""
+    labels: Int[Array, " objects"] | None = None
+    """The labels for the relation stage, where these are not the final ones."""
+    structure: Any = None
+    """Whatever the encoder needs again in `relate`, such as its tree."""
+    link_logits: Float[Array, "objects objects"] | None = None
+    """The encoder's own guess at which objects are related, if it is trained to make one."""
+
+
+class Encoder(nn.Module):
+    task: str
+    classes: int
+    """Object classes, with background."""
+    hidden: int
+    dropout: float
+
+    rectify_roles: ClassVar[bool] = False
+    """Whether a ReLU follows the layer that gives each object its subject and object role."""
+
+    def contextualise(self, evidence: Evidence, batch: Batch, train: bool) -> ObjectContext:
+        """Puts each object in context and, unless the task gives the labels, classifies it."""
+        raise NotImplementedError
+
+    def relate(
+        self, appearance: Float[Array, "objects embedding+features"], context: ObjectContext, train: bool
+    ) -> Float[Array, "objects hidden"]:
+        """The state from which an object's relations are read, now that its label is known."""
+        raise NotImplementedError
+
+
+class Position(nn.Module):
+    """Embeds a box: with batch norm in the recurrent encoders, and with `dropout` in the Transformers."""
+
+    dropout: float | None = None
+
+    @nn.compact
+    def __call__(self, batch: Batch, train: bool) -> Float[Array, "objects position"]:
+        hidden = Linear(POSITION_HIDDEN, name="input")(box_geometry(batch))
+        output = Linear(POSITION_WIDTH, name="output")
+        if self.dropout is None:
+            return nn.relu(output(MaskedBatchNorm(name="norm")(hidden, batch.objects.mask, train)))
+        drop = nn.Dropout(self.dropout, deterministic=not train)
+        return drop(nn.relu(output(drop(nn.relu(hidden)))))
+
+
+def join(*parts: Float[Array, "rows _"]) -> Float[Array, "rows width"]:
+    return jnp.concat(parts, axis=1)

@@ -1,0 +1,52 @@
+"""Neural Motifs (Zellers et al., CVPR 2018): bidirectional LSTMs over the boxes, from right to left."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from dbiased_jax import boxes
+from dbiased_jax.batch import Batch
+from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext, Position, join
+from dbiased_jax.models.layers import Linear
+from dbiased_jax.models.lstm import LabelDecoder, TwoWayLSTM
+from dbiased_jax.models.recurrence import chain, reverse_order
+
+_DECISIVE = 1e9
+
+
+class Motifs(Encoder):
+    decoder: LabelDecoder
+
+    def setup(self) -> None:
+        self.position = Position()
+        self.object_lstm = TwoWayLSTM(self.hidden, tree=False)
+        self.object_output = Linear(self.hidden)
+        self.edge_lstm = TwoWayLSTM(self.hidden, tree=False)
+        self.edge_output = Linear(self.hidden)
+
+    def contextualise(self, evidence: Evidence, batch: Batch, train: bool) -> ObjectContext:
+        objects = batch.objects
+        order = jnp.lexsort((-boxes.centres(objects.boxes)[:, 0], objects.image))
+        passes = chain(order, batch), chain(reverse_order(order, batch), batch)
+        positions = self.position(batch, train)
+        inputs = join(evidence.features, evidence.embeddings, positions)
+        states = self.object_output(self.object_lstm(inputs, passes))
+        context = ObjectContext(states, positions, structure=passes)
+        if self.task == "predcls":
+            return context
+
+        inputs = join(inputs, states)
+        if not train:
+            return context._replace(logits=self.decoder(inputs, passes[0], train)[0])
+        if self.task == "sgcls":
+            logits, labels = self.decoder(inputs, passes[0], train, labels=objects.labels)
+        else:
+            # Teacher forcing, except that a detection with no true class takes the decoder's choice.
+            nudges = _DECISIVE * jax.nn.one_hot(objects.labels, self.classes)
+            logits, labels = self.decoder(inputs, passes[0], train, nudges=nudges)
+        return context._replace(logits=logits, labels=labels)
+
+    def relate(
+        self, appearance: Float[Array, "objects embedding+features"], context: ObjectContext, train: bool
+    ) -> Float[Array, "objects hidden"]:
+        return self.edge_output(self.edge_lstm(join(appearance, context.states), context.structure))

@@ -1,0 +1,110 @@
+"""VCTree (Tang et al., CVPR 2019), in its supervised form: TreeLSTMs over a tree of likely relations."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from dbiased_jax import boxes
+from dbiased_jax.batch import Batch
+from dbiased_jax.models.encoders.base import POSITION_WIDTH, Encoder, Evidence, ObjectContext, Position, join
+from dbiased_jax.models.encoders.tree import grow_tree
+from dbiased_jax.models.geometry import box_geometry, same_image
+from dbiased_jax.models.head import FrequencyTable
+from dbiased_jax.models.labelling import best_class
+from dbiased_jax.models.layers import Linear, MaskedBatchNorm, uniform
+from dbiased_jax.models.lstm import LabelDecoder, TwoWayLSTM
+
+_AREA_UNIT = 1024**2
+
+
+def _overlap_statistics(batch: Batch) -> Float[Array, "objects 6"]:
+    corners, neighbours = batch.objects.boxes, same_image(batch.objects)
+    shared = neighbours * boxes.area(boxes.intersection(corners[:, None], corners[None]))
+    count = (shared > 0).sum(axis=1)
+    area = shared.sum(axis=1) / _AREA_UNIT
+    iou = (neighbours * boxes.iou(corners[:, None], corners[None])).sum(axis=1)
+    own_area = (boxes.sizes(corners) - 1).prod(axis=1) / _AREA_UNIT
+    return jnp.stack([count, area, iou, area / count, iou / count, own_area], axis=1)
+
+
+class LinkScorer(nn.Module):
+    """Logits for whether two objects are related. Entries across images mean nothing."""
+
+    hidden: int
+    frequencies: FrequencyTable | None
+    """The start of the class-pair prior. Without it, as for a detector's foreign classes, that is flat."""
+
+    @nn.compact
+    def __call__(self, evidence: Evidence, batch: Batch, train: bool) -> Float[Array, "objects objects"]:
+        def reduced(name: str, values: Array) -> Array:
+            return Linear(POSITION_WIDTH, xavier=True, name=name)(jax.lax.stop_gradient(values))
+
+        def normalised(name: str, values: Array) -> Array:
+            projected = Linear(POSITION_WIDTH, name=name)(values)
+            return nn.relu(MaskedBatchNorm(name=f"{name}_norm")(projected, batch.objects.mask, train))
+
+        def layer(name: str, values: Array) -> Array:
+            return nn.relu(Linear(self.hidden, xavier=True, name=name)(values))
+
+        summary = layer(
+            "summary",
+            join(
+                reduced("features", evidence.features),
+                reduced("embeddings", evidence.embeddings),
+                normalised("box", box_geometry(batch)),
+                normalised("overlap", _overlap_statistics(batch)),
+            ),
+        )
+        as_column, as_row = layer("as_column", summary), layer("as_row", summary)
+        classes = evidence.probabilities.shape[1]
+        class_prior = self.param("class_prior", lambda _: self._initial_prior(classes))
+        prior = evidence.probabilities @ class_prior @ evidence.probabilities.T
+
+        # One linear unit on [column * row; column; row; prior], without building that for every pair.
+        inputs = 3 * self.hidden + 1
+        kernel = self.param("kernel", uniform(inputs**-0.5), (inputs,))
+        bias = self.param("bias", uniform(inputs**-0.5), (1,))
+        on_product, on_column, on_row = jnp.split(kernel[:-1], 3)
+        gate = (as_row * on_product + on_column) @ as_column.T + (as_row @ on_row + bias)[:, None]
+        return nn.sigmoid(gate + kernel[-1] * prior) * prior
+
+    def _initial_prior(self, classes: int) -> Float[Array, "classes classes"]:
+        if self.frequencies is None:
+            return -jnp.ones((classes, classes))
+        sums = self.frequencies.summed_over_predicates()
+        return jnp.asarray(sums + sums.T)
+
+
+class VCTree(Encoder):
+    decoder: LabelDecoder
+    frequencies: FrequencyTable | None = None
+
+    rectify_roles = True
+
+    def setup(self) -> None:
+        self.position = Position()
+        self.links = LinkScorer(self.hidden, self.frequencies)
+        self.object_lstm = TwoWayLSTM(self.hidden // 2, tree=True)
+        self.edge_lstm = TwoWayLSTM(self.hidden // 2, tree=True)
+
+    def contextualise(self, evidence: Evidence, batch: Batch, train: bool) -> ObjectContext:
+        link_logits = self.links(evidence, batch, train)
+        tree = grow_tree(nn.sigmoid(jax.lax.stop_gradient(link_logits)), batch)
+        passes = tree.upward(batch), tree.downward(batch)
+        positions = self.position(batch, train)
+        inputs = join(evidence.features, evidence.embeddings, positions)
+        states = self.object_lstm(inputs, passes)
+        context = ObjectContext(states, positions, structure=passes, link_logits=link_logits)
+        if self.task == "predcls":
+            return context
+
+        # Gumbel noise turns the decoder's best class into a sample from its softmax.
+        nudges = jax.random.gumbel(self.make_rng("dropout"), (len(states), self.classes)) if train else None
+        logits, _ = self.decoder(join(inputs, states), passes[1], train, nudges=nudges)
+        return context._replace(logits=logits, labels=best_class(logits))
+
+    def relate(
+        self, appearance: Float[Array, "objects embedding+features"], context: ObjectContext, train: bool
+    ) -> Float[Array, "objects hidden"]:
+        return self.edge_lstm(join(appearance, context.states), context.structure)

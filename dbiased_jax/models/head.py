@@ -1,0 +1,69 @@
+"""The dual-biased predicate predictor, and the frequency bias that may join it."""
+
+import dataclasses
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from dbiased_jax.losses.dual_biased import DualLogits
+from dbiased_jax.models.layers import Linear
+
+
+class DualBiasedHead(nn.Module):
+    """Two classifiers on one pair feature. It replaces the last layer of any relation model.
+
+    Train it with `dual_biased_loss`, and predict with the `reweighted` logits.
+    """
+
+    classes: int
+    """Predicates, plus one for background."""
+    shared: bool = False
+    """One classifier in both roles, for baselines."""
+
+    @nn.compact
+    def __call__(self, features: Float[Array, "pairs features"]) -> DualLogits:
+        reweighted = Linear(self.classes, xavier=True, name="reweighted")(features)
+        if self.shared:
+            return DualLogits(reweighted, reweighted)
+        return DualLogits(reweighted, Linear(self.classes, xavier=True, name="unweighted")(features))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FrequencyTable:
+    """Log-frequencies of predicates for the class pairs that have a relation in training."""
+
+    object_classes: int
+    keys: Int[np.ndarray, " rows"]
+    """subject class * object_classes + object class, ascending."""
+    logits: Float[np.ndarray, "rows+1 classes"]
+    """The last row serves every other class pair."""
+
+    def rows(self, *, subjects: Int[Array, " pairs"], objects: Int[Array, " pairs"]) -> Int[Array, " pairs"]:
+        wanted = subjects * self.object_classes + objects
+        keys = jnp.asarray(np.append(self.keys, self.object_classes**2), jnp.int32)
+        rows = jnp.searchsorted(keys, wanted)
+        return jnp.where(keys[rows] == wanted, rows, len(self.keys))
+
+    def summed_over_predicates(self) -> Float[np.ndarray, "object_classes object_classes"]:
+        sums = np.full(self.object_classes**2, self.logits[-1].sum(), np.float32)
+        sums[self.keys] = self.logits[:-1].sum(axis=1)
+        return sums.reshape(self.object_classes, self.object_classes)
+
+
+class FrequencyBias(nn.Module):
+    """Trained logits per class pair. Each classifier has its own table, with the same start."""
+
+    table: FrequencyTable
+    shared: bool = False
+
+    @nn.compact
+    def __call__(self, *, subjects: Int[Array, " pairs"], objects: Int[Array, " pairs"]) -> DualLogits:
+        rows = self.table.rows(subjects=subjects, objects=objects)
+
+        def look_up(name: str) -> Float[Array, "pairs classes"]:
+            return self.param(name, lambda _: jnp.asarray(self.table.logits, jnp.float32))[rows]
+
+        reweighted = look_up("reweighted_bias")
+        return DualLogits(reweighted, reweighted if self.shared else look_up("unweighted_bias"))

@@ -1,0 +1,96 @@
+"""The total direct effect baseline (Tang et al., CVPR 2020), with sum fusion.
+
+It trains without weights. At test time it subtracts what the model says of an average-looking pair.
+"""
+
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from dbiased_jax import boxes
+from dbiased_jax.batch import Batch, Pairs
+from dbiased_jax.losses.dual_biased import DualLogits
+from dbiased_jax.models.encoders.base import ObjectContext, join
+from dbiased_jax.models.geometry import image_sizes
+from dbiased_jax.models.layers import Linear, TrainingMean
+from dbiased_jax.models.pair_networks import PairNetwork, RoleProjection, Roles
+from dbiased_jax.models.scene_graph_model import Relations, Scene, SceneGraphModel
+
+_MOMENTUM = 0.9995
+_LEAST_SCALE = 100
+
+
+def _layout(batch: Batch, pairs: Pairs) -> Float[Array, "pairs 32"]:
+    def describe(corners: Array) -> Array:
+        return join(corners, boxes.centres(corners), boxes.sizes(corners))
+
+    scale = jnp.maximum(image_sizes(batch).max(axis=1, keepdims=True), _LEAST_SCALE)
+    described = describe(batch.objects.boxes) / scale
+    subjects, objects = described[pairs.subjects], described[pairs.objects]
+    # As in the reference, these two apply the inclusive +1 to corners that are already scaled.
+    union = boxes.union(subjects[:, :4], objects[:, :4])
+    shared = boxes.intersection(subjects[:, :4], objects[:, :4])
+    overlap = (shared[:, 2:] >= shared[:, :2]).all(axis=1, keepdims=True)
+    return join(subjects, objects, describe(union), describe(shared) * overlap)
+
+
+class CausalPairs(PairNetwork):
+    """Gates the context by the pair's layout, and keeps the union feature as a branch of its own."""
+
+    width: int
+    hidden: int
+
+    def setup(self) -> None:
+        self.projection = RoleProjection(self.width)
+        self.layout_input = Linear(self.hidden, xavier=True)
+        self.layout_output = Linear(self.width, xavier=True)
+        self.typical_layout = TrainingMean(_MOMENTUM)
+
+    def per_object(self, roles: Roles, context: ObjectContext, embeddings: Array) -> Roles:
+        return self.projection(roles)
+
+    def per_pair(
+        self, prepared: tuple[Roles, Roles | None], union: Array, batch: Batch, pairs: Pairs, train: bool
+    ) -> tuple[Array, ...]:
+        layout = _layout(batch, pairs)
+        self.typical_layout(layout, pairs.mask, train)
+        return self._gate(prepared[0], layout, pairs), union
+
+    def counterfactual(self, projected: Roles, batch: Batch, pairs: Pairs) -> Float[Array, "pairs width"]:
+        return self._gate(projected, self.typical_layout(_layout(batch, pairs), pairs.mask, False), pairs)
+
+    def _gate(self, projected: Roles, layout: Array, pairs: Pairs) -> Array:
+        return nn.relu(projected.added(pairs)) * nn.relu(
+            self.layout_output(nn.relu(self.layout_input(layout)))
+        )
+
+
+class CausalModel(SceneGraphModel):
+    """At test time `logits` is the direct effect, and `branches` still add up to the factual logits."""
+
+    pair_network: CausalPairs
+
+    def setup(self) -> None:
+        self.typical_appearance = TrainingMean(_MOMENTUM)
+
+    def _prepare_pairs(
+        self, embeddings: Array, features: Array, context: ObjectContext, batch: Batch, train: bool
+    ) -> tuple[Array, Any]:
+        states, factual = super()._prepare_pairs(embeddings, features, context, batch, train)
+        appearance = join(embeddings, features)
+        typical = self.typical_appearance(appearance, batch.objects.mask, train)
+        if train:
+            return states, (factual, None)
+        wiped = jnp.split(jnp.broadcast_to(typical, appearance.shape), [embeddings.shape[1]], axis=1)
+        return states, (factual, super()._prepare_pairs(wiped[0], wiped[1], context, batch, train)[1])
+
+    def classify(self, scene: Scene, batch: Batch, pairs: Pairs, train: bool = False) -> Relations:
+        relations = super().classify(scene, batch, pairs, train)
+        if train:
+            return relations
+        # The union and frequency branches are the same in both worlds, and cancel.
+        [imagined] = self._heads((self.pair_network.counterfactual(scene.prepared[1], batch, pairs),))
+        effect = relations.branches[0] - imagined.reweighted
+        return relations._replace(logits=DualLogits(effect, effect))
