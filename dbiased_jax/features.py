@@ -1,6 +1,7 @@
 """What a detector tells the relation model about one photo."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -28,3 +29,24 @@ class ImageFeatures:
     detection_logits: Float[np.ndarray, "detections classes"] | None = None
     detection_class_boxes: Float[np.ndarray, "detections classes 4"] | None = None
     detection_pair_features: Float[np.ndarray, "detection_pairs pair_features"] | None = None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The parts that are present."""
+        return {field: values for field, values in vars(self).items() if values is not None}
+
+    def row_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The axes that are the same for every image."""
+        return {
+            field: values.shape[2 if field == "feature_map" else 1 :]
+            for field, values in self.arrays().items()
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureOrigin:
+    """Where a prepared set's features came from."""
+
+    detector: dict[str, Any] | None = None
+    """The identity of the detector that computed them, if one of ours did."""
+    classes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    """Names for the columns of "box_logits" and "detection_logits", without background, where known."""

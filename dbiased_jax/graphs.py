@@ -66,6 +66,9 @@ class GraphSet:
     """How many boxes reached past the border before they were clipped."""
 
 
+@functools.lru_cache(maxsize=128)
 def ordered_pairs(count: int) -> Int32[np.ndarray, "pairs 2"]:
-    """Every (subject, object) of two different boxes, subject-major."""
-    return np.argwhere(~np.eye(count, dtype=bool)).astype(np.int32)
+    """Every (subject, object) of two different boxes, subject-major. The array is shared."""
+    pairs = np.argwhere(~np.eye(count, dtype=bool)).astype(np.int32)
+    pairs.flags.writeable = False
+    return pairs

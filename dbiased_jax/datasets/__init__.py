@@ -1,0 +1,1 @@
+"""The TFDS store, its statistics, pair sampling and the tf.data pipeline."""

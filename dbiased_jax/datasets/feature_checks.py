@@ -1,0 +1,70 @@
+"""Refuses features that do not fit their image, each other, or 16 bits."""
+
+import numpy as np
+
+from dbiased_jax.datasets.records import Example, RowShapes, stored_type
+from dbiased_jax.errors import InputError
+from dbiased_jax.features import FeatureOrigin
+from dbiased_jax.graphs import MAX_BOXES
+
+
+def check_features(example: Example, origin: FeatureOrigin, expected: RowShapes | None, where: str) -> None:
+    """`expected` holds the row shapes of the images before this one."""
+    arrays = example.features.arrays()
+    if any(field.startswith("detection_") for field in arrays):
+        for field in ("detection_boxes", "detection_logits"):
+            if field not in arrays:
+                raise InputError(f"{where}: there are detections but no {field}. Add it.")
+    for field, shape in _shapes(example, origin).items():
+        if field in arrays:
+            _check_array(arrays[field], field, shape, f"{where}, {field}")
+    if (detections := arrays.get("detection_boxes")) is not None:
+        if len(detections) > MAX_BOXES:
+            raise InputError(f"{where}: {len(detections):,} detections pass the limit of {MAX_BOXES:,}.")
+        if len(inverted := np.flatnonzero((detections[:, 2:] < detections[:, :2]).any(axis=1))):
+            raise InputError(f"{where}, detection_boxes[{inverted[0]}]: inverted. Give x1, y1, x2, y2.")
+        if detections.size and detections.max() < 2 < min(example.graph.size or (0,)) and detections.any():
+            raise InputError(f"{where}, detection_boxes: these seem to be fractions. Give pixels.")
+    if expected is not None and (found := example.features.row_shapes()) != expected:
+        field = next(field for field in {**found, **expected} if found.get(field) != expected.get(field))
+        raise InputError(
+            f"{where}, {field}: {_describe(found.get(field))} here, but {_describe(expected.get(field))} "
+            "for earlier images. Every image needs the same arrays, of the same widths."
+        )
+
+
+def _describe(row_shape: tuple[int, ...] | None) -> str:
+    return "absent" if row_shape is None else f"rows of shape {row_shape}"
+
+
+def _shapes(example: Example, origin: FeatureOrigin) -> dict[str, tuple[int | str, ...]]:
+    """A name stands for any positive length."""
+    graph, features = example
+    objects = len(graph.boxes)
+    detections = np.shape(features.detection_boxes)[0] if np.ndim(features.detection_boxes) else 0  # type: ignore[arg-type]
+    named = {field: len(names) + 1 for field, names in origin.classes.items()}
+    logits_shape = np.shape(features.detection_logits)  # type: ignore[arg-type]
+    return {
+        "feature_map": ("rows", "columns", "channels"),
+        "box_features": (objects, "width"),
+        "box_logits": (objects, named.get("box_logits", "classes")),
+        "pair_features": (objects * (objects - 1), "width"),
+        "detection_boxes": (detections, 4),
+        "detection_features": (detections, "width"),
+        "detection_logits": (detections, named.get("detection_logits", "classes")),
+        "detection_class_boxes": (*logits_shape, 4),
+        "detection_pair_features": (detections * (detections - 1), "width"),
+    }
+
+
+def _check_array(values: np.ndarray, field: str, shape: tuple[int | str, ...], where: str) -> None:
+    if values.ndim != len(shape) or not all(
+        length > 0 if isinstance(wanted, str) else length == wanted
+        for length, wanted in zip(values.shape, shape, strict=True)
+    ):
+        raise InputError(f"{where}: has shape {values.shape}; expected ({', '.join(map(str, shape))}).")
+    if values.dtype.kind not in "fiub":
+        raise InputError(f"{where}: holds {values.dtype} values. Give numbers.")
+    limit = float(np.finfo(stored_type(field)).max)  # type: ignore[type-var]
+    if not (float(values.min(initial=0)) >= -limit and float(values.max(initial=0)) <= limit):
+        raise InputError(f"{where}: holds NaN, or a value beyond ±{limit:g}. Repair or rescale it.")

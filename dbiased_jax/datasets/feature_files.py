@@ -1,0 +1,69 @@
+"""A user's own features: one `.npz` file per image, with the keys of `ImageFeatures`."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from dbiased_jax import array_files
+from dbiased_jax.errors import InputError
+from dbiased_jax.features import FeatureOrigin, ImageFeatures
+from dbiased_jax.formats import names, typed_json
+from dbiased_jax.graphs import SceneGraph
+
+_KEYS = tuple(field.name for field in dataclasses.fields(ImageFeatures))
+
+
+class FeatureFiles:
+    def __init__(self, folder: Path, graphs: Sequence[SceneGraph]) -> None:
+        if not folder.is_dir():
+            raise InputError(f"{folder}: no such folder of features.")
+        self._paths = _locate(folder, graphs)
+        self.origin = FeatureOrigin()
+        if (listing := folder / "classes.json").exists():
+            classes = tuple(map(names.clean, typed_json.load(listing, list[str])))
+            self.origin = FeatureOrigin(classes={"box_logits": classes, "detection_logits": classes})
+
+    def where(self, graph: SceneGraph) -> str:
+        return str(self._paths[graph.id])
+
+    def stamp(self, graph: SceneGraph) -> bytes:
+        return file_stamp(self._paths[graph.id])
+
+    def features(self, graphs: Sequence[SceneGraph]) -> Iterator[ImageFeatures]:
+        for graph in graphs:
+            arrays = array_files.load(self._paths[graph.id])
+            if unknown := [key for key in arrays if key not in _KEYS]:
+                hint = names.suggestion(unknown[0], _KEYS) or f" The keys are {', '.join(_KEYS)}."
+                raise InputError(f"{self.where(graph)}: unknown array {unknown[0]!r}.{hint}")
+            yield ImageFeatures(**arrays)
+
+
+def file_stamp(path: Path) -> bytes:
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns}".encode()
+
+
+def _locate(folder: Path, graphs: Sequence[SceneGraph]) -> dict[str, Path]:
+    """The image "park/17.jpg" has its file at "park/17.jpg.npz" or "park/17.npz"."""
+    available = {
+        path.relative_to(folder).as_posix()[: -len(".npz")]: path
+        for path in folder.rglob("*")
+        if path.suffix.lower() == ".npz"
+    }
+    paths: dict[str, Path] = {}
+    owners: dict[Path, str] = {}
+    missing = []
+    for graph in graphs:
+        path = available.get(graph.id) or available.get(graph.id.removesuffix(PurePosixPath(graph.id).suffix))
+        if path is None:
+            missing.append(graph.id)
+        elif path in owners:
+            raise InputError(f"{path} fits both {owners[path]!r} and {graph.id!r}. Name each file <id>.npz.")
+        else:
+            paths[graph.id], owners[path] = path, graph.id
+    if missing:
+        raise InputError(
+            f"{folder}: {len(missing):,} of {len(graphs):,} images have no feature file, such as "
+            f"{', '.join(map(repr, missing[:3]))}. Name each file <id>.npz."
+        )
+    return paths
