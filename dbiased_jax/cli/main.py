@@ -32,7 +32,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             verb = importlib.import_module(f"dbiased_jax.cli.{name}")
             verb.add_arguments(verb_parser)
             verb_parser.set_defaults(run=verb.run)
-    return parser.parse_args(argv)
+    arguments, unknown = parser.parse_known_args(argv)
+    # Flags such as --config.a.b=v belong to ml-collections, for the verbs that take a config.
+    if unknown and "config" not in arguments:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    arguments.overrides = unknown
+    return arguments
 
 
 def main(argv: Sequence[str] | None = None) -> int:

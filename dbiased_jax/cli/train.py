@@ -1,0 +1,37 @@
+"""`train`: train, validate, then test."""
+
+import argparse
+import logging
+import re
+from pathlib import Path
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "Any config field can be set as in --config.train.steps=1000."
+    parser.add_argument(
+        "--config",
+        default="base",
+        metavar="C",
+        help="a .py file or a built-in name, with any variants, as in vrd:vctree,plain (default: base)",
+    )
+    parser.add_argument("--workdir", type=Path, metavar="RUN", help="default: runs/<config>")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="a prepared set; default: the config's")
+    parser.add_argument("--per-predicate", action="store_true", help="also print each predicate's figures")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from dbiased_jax.config import loading
+
+    config = loading.load(arguments.config, arguments.overrides)
+    path, variants = loading.locate(arguments.config)
+    workdir = arguments.workdir or Path("runs", "-".join([path.stem, *re.findall(r"\w+", variants)]))
+
+    from dbiased_jax.reports.tables import format_scores
+    from dbiased_jax.training.train import train
+
+    scores = train(config, workdir, arguments.data)
+    logger.info("The run is in %s.", workdir)
+    if scores:
+        print(format_scores(scores, arguments.per_predicate))

@@ -1,0 +1,1 @@
+"""Configs: their fields, and how they are found, varied and checked."""

@@ -1,0 +1,76 @@
+"""Refuses a config that cannot work, before any work starts."""
+
+import operator
+
+from ml_collections import ConfigDict
+
+from dbiased_jax.config.variants import ENCODERS
+from dbiased_jax.errors import InputError
+from dbiased_jax.graphs import TASKS
+
+_CHOICES = {
+    "task": TASKS,
+    "model.encoder": ENCODERS,
+    "loss.method": ("dbiased", "single", "tde", "cogtree"),
+    "loss.weighting": ("none", "if", "isf", "ief"),
+    "loss.regularizer": ("head", "hard", "hard_logits", "tail"),
+    "optimizer.name": ("adamw", "sgd"),
+    "optimizer.schedule": ("cosine", "constant", "plateau"),
+    "train.keep": ("best", "latest"),
+}
+_MAY_BE_ZERO = {
+    "seed",
+    "data.generated_images",
+    "loss.tail_threshold",
+    "loss.kl_weight",
+    "loss.kl_background_pair_weight",
+    "optimizer.weight_decay",
+    "optimizer.warmup_steps",
+    "evaluate.logit_adjustment",
+}
+_FRACTIONS = {"data.resample_drop", "model.dropout", "loss.beta", "optimizer.momentum"}
+_MAX_NUMBER = 2**31 - 1
+
+
+def check(config: ConfigDict) -> None:
+    for field, choices in _CHOICES.items():
+        if (value := operator.attrgetter(field)(config)) not in choices:
+            raise InputError(f"config.{field} is {value!r}. Choose from {', '.join(choices)}.")
+    _check_numbers(config)
+    model, loss = config.model, config.loss
+    if model.encoder in ("transformer", "sg") and model.hidden % model.heads:
+        raise InputError(f"config.model.hidden ({model.hidden}) must be a multiple of heads ({model.heads}).")
+    if model.encoder == "vctree" and model.hidden % 2:
+        raise InputError("config.model.hidden must be even for vctree, whose two passes share it.")
+    if loss.method == "tde" and model.encoder not in ("motifs", "vctree"):
+        raise InputError("TDE is defined for the motifs and vctree encoders only.")
+    if loss.method == "tde" and loss.weighting != "none":
+        raise InputError(
+            "TDE trains without weights. Set config.loss.weighting=none, or use the tde variant."
+        )
+    if loss.method == "cogtree" and not (loss.cogtree or loss.cogtree_run):
+        raise InputError(
+            "the CogTree loss needs a hierarchy. Train the plain variant first, "
+            "and name its folder with --config.loss.cogtree_run."
+        )
+    if config.optimizer.schedule == "plateau" and config.data.train_on_validation:
+        raise InputError("the plateau schedule needs validation images. Turn data.train_on_validation off.")
+    for field in ("data.flip_swaps", "loss.counts"):
+        if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in operator.attrgetter(field)(config)):
+            raise InputError(f"config.{field} must be a tuple of pairs, as in ((first, second),).")
+
+
+def _check_numbers(section: ConfigDict, prefix: str = "") -> None:
+    for key, value in section.items():
+        field = prefix + key
+        if isinstance(value, ConfigDict):
+            _check_numbers(value, f"{field}.")
+        elif isinstance(value, int | float) and not isinstance(value, bool):
+            if field in _FRACTIONS:
+                allowed, rule = 0 <= value < 1, "at least 0 and below 1"
+            elif field in _MAY_BE_ZERO:
+                allowed, rule = value >= 0, f"from 0 to {_MAX_NUMBER:,}"
+            else:
+                allowed, rule = value > 0, f"above 0 and at most {_MAX_NUMBER:,}"
+            if not allowed or value > _MAX_NUMBER:
+                raise InputError(f"config.{field} is {value}; it must be {rule}.")

@@ -1,0 +1,78 @@
+"""Every config field, with the defaults for a user's own data. A field left at None follows the data."""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+
+def defaults() -> ConfigDict:
+    config = ConfigDict()
+    config.seed = 0
+    config.task = "predcls"  # predcls, sgcls or sgdet
+
+    config.data = data = ConfigDict()
+    data.path = ""  # The prepared set, unless --data names one.
+    data.generated_images = 0  # Without a prepared set, generate this many scenes in the run folder.
+    data.train_on_validation = False  # Also train on the validation images, and skip validation.
+    data.use_features = True  # False trains on labels and boxes alone, even if the set has features.
+    data.flip = False
+    data.flip_swaps = ()  # Pairs of predicates that a flip exchanges, as (("left of", "right of"),).
+    data.pairs_per_image = 1024
+    data.foreground_per_image = 256
+    data.max_detections = placeholder(int)  # In SGDet, keep only this many of an image's best detections.
+    data.resample = False  # BGNN's bi-level resampling, with the next two settings.
+    data.resample_threshold = 0.1
+    data.resample_drop = 0.9
+    data.shapes = placeholder(int)  # How many batch shapes to compile. More shapes mean less padding.
+
+    config.model = model = ConfigDict()
+    model.encoder = "motifs"  # motifs, vctree, transformer or sg
+    model.hidden = 64  # Object states.
+    model.embedding_width = 64  # Class embeddings. With word vectors, their width is used.
+    model.word_vectors = ""  # A GloVe text file from which class embeddings start.
+    model.pair_width = 256  # Union and pair features.
+    model.union_hidden = 128  # The hidden layer that makes union features.
+    model.heads = 2  # This and the next three are for transformer and sg.
+    model.feed_forward = 128
+    model.object_layers = 1
+    model.edge_layers = 1
+    model.dropout = 0.1  # In attention blocks, and in the decoder of motifs and vctree.
+    model.role_gain = 1.0  # Initial scale of the layer that gives objects their subject and object roles.
+    model.frequency_bias = False  # On small sets this table leaks the training labels.
+
+    config.loss = loss = ConfigDict()
+    loss.method = "dbiased"  # dbiased, single (one classifier), tde or cogtree
+    loss.weighting = "isf"  # none, if, isf or ief
+    loss.beta = placeholder(float)  # For ief.
+    loss.counts = ()  # (predicate, count) pairs to weigh by in place of the data's own counts.
+    loss.tail_threshold = placeholder(float)  # Predicates with fewer training samples form the tail...
+    loss.tail = ()  # ...unless they are named here.
+    loss.kl_weight = 0.5
+    loss.regularizer = "head"  # head, hard, hard_logits or tail
+    loss.kl_background = True  # Whether the background class takes part in the KL term.
+    loss.kl_background_pair_weight = 1.0  # The weight of unrelated pairs in the KL term.
+    loss.stop_gradient = True  # Whether the teacher is shielded from the KL term's gradient.
+    loss.cogtree_run = ""  # A trained unweighted run, from whose mistakes CogTree's hierarchy is built...
+    loss.cogtree = ""  # ...or that hierarchy, as JSON lists of predicate names.
+
+    config.optimizer = optimizer = ConfigDict()
+    optimizer.name = "adamw"  # adamw or sgd
+    optimizer.learning_rate = 0.004  # As used: it is not multiplied by the batch size.
+    optimizer.momentum = 0.9
+    optimizer.weight_decay = 0.1  # Biases and the frequency table do not decay.
+    optimizer.clip_norm = 5.0
+    optimizer.warmup_steps = placeholder(int)
+    optimizer.schedule = "cosine"  # cosine, constant, or plateau: a tenth when validation stalls.
+
+    config.train = train = ConfigDict()
+    train.batch_size = 16  # Images in a step, over all devices.
+    train.epochs = 8.0
+    train.steps = placeholder(int)  # Overrides the epochs.
+    train.validate_every = placeholder(int)
+    train.checkpoint_every = placeholder(int)
+    train.monitor = placeholder(str)  # The validation figure to follow: Mean, or score_wtd for Open Images.
+    train.keep = "best"  # The weights to test and predict with: best or latest.
+
+    config.evaluate = evaluate = ConfigDict()
+    evaluate.batch_size = 32  # Most images on a device at once. It changes no result.
+    evaluate.logit_adjustment = 0.0  # Divides probabilities by the training frequencies to this power.
+    return config.lock()

@@ -1,0 +1,101 @@
+"""Finds a config by name or path, and applies command-line overrides."""
+
+import inspect
+import runpy
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+
+from dbiased_jax.config.checks import check
+from dbiased_jax.config.defaults import defaults
+from dbiased_jax.config.variants import vary
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats.names import suggestion
+
+# A wheel carries the checkout's `configs/` inside the package.
+_PACKAGED = Path(__file__).with_name("builtin")
+BUILTIN = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "configs"
+
+
+def locate(name: str) -> tuple[Path, str]:
+    """The file and the variants of "NAME", "FILE.py" or either with ":variant,variant"."""
+    file, separator, variants = name.rpartition(":")
+    if not separator or variants.endswith(".py"):
+        file, variants = name, ""
+    path = Path(file) if file.endswith(".py") else BUILTIN / f"{file}.py"
+    if not path.is_file():
+        known = ", ".join(sorted(path.stem for path in BUILTIN.glob("*.py")))
+        raise InputError(f"no config {file!r}. Give a .py file, or one of {known}.")
+    return path, variants
+
+
+def load(name: str, overrides: Sequence[str] = ()) -> ConfigDict:
+    """`overrides` are flags such as "--config.train.steps=100". A config file is Python code, and is run."""
+    path, variants = locate(name)
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        takes_variants = inspect.signature(get_config).parameters
+        given = get_config(variants) if takes_variants else vary(get_config(), variants)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path}: {type(error).__name__}: {error}") from None
+    if not isinstance(given, ConfigDict):
+        raise InputError(f"{path}: get_config must return a ConfigDict, not {type(given).__name__}.")
+    config = from_fields(dict(flatten(given.to_dict())), str(path))
+    _override(config, overrides)
+    check(config)
+    return config
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def fields(config: ConfigDict) -> dict[str, Any]:
+    """Values by dotted name."""
+    return dict(flatten(config.to_dict()))
+
+
+def from_fields(values: Mapping[str, Any], where: str) -> ConfigDict:
+    config = defaults()
+    for field, value in values.items():
+        _check_known(field, where)
+        try:
+            config.update_from_flattened_dict({field: _tuples(value)})
+        except TypeError as error:
+            raise InputError(f"{where}, {field}: {error}") from None
+    return config
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _check_known(field: str, where: str) -> None:
+    if field not in (known := _KNOWN_FIELDS):
+        raise InputError(f"{where}: there is no config field {field!r}.{suggestion(field, known)}")
+
+
+_KNOWN_FIELDS = fields(defaults()).keys()
+
+
+def _override(config: ConfigDict, overrides: Sequence[str]) -> None:
+    for flag in overrides:
+        if flag.startswith(("--config.", "--noconfig.")):
+            _check_known(flag.partition("=")[0].partition(".")[2], flag)
+    argv = ["dbiased", *overrides]
+    values = flags.FlagValues()
+    config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
+    try:
+        if unknown := values(argv)[1:]:
+            raise InputError(f"unexpected argument {unknown[0]!r}.")
+    except (flags.Error, TypeError, ValueError, SyntaxError) as error:
+        raise InputError(str(error)) from None

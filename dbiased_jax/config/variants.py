@@ -1,0 +1,46 @@
+"""Named changes to a config, as in `--config vrd:vctree,sgcls,plain`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from dbiased_jax.errors import InputError
+from dbiased_jax.graphs import TASKS
+
+ENCODERS = ("motifs", "vctree", "transformer", "sg")
+
+Changes = Mapping[str, Any]
+"""Values by dotted field name."""
+
+_PLAIN = {"loss.method": "single", "loss.weighting": "none"}
+VARIANTS: dict[str, Changes] = {
+    **{task: {"task": task} for task in TASKS},
+    **{encoder: {"model.encoder": encoder} for encoder in ENCODERS},
+    **{weighting: {"loss.weighting": weighting} for weighting in ("if", "isf", "ief")},
+    "single": {"loss.method": "single"},
+    "plain": _PLAIN,
+    "no_kl": {"loss.kl_weight": 0.0},
+    "hard_r": {"loss.regularizer": "hard"},
+    "hard_r_logits": {"loss.regularizer": "hard_logits"},
+    "tail_r": {"loss.regularizer": "tail"},
+    "tde": {"loss.method": "tde", "loss.weighting": "none"},
+    "cogtree": {"loss.method": "cogtree", "loss.weighting": "ief"},
+    "resampling": {**_PLAIN, "data.resample": True},
+    "logit_adjustment": {**_PLAIN, "evaluate.logit_adjustment": 0.5},
+}
+
+
+def change(config: ConfigDict, changes: Changes) -> ConfigDict:
+    config.update_from_flattened_dict(dict(changes))
+    return config
+
+
+def vary(config: ConfigDict, names: str, extras: Mapping[str, Changes] | None = None) -> ConfigDict:
+    """Applies the comma-separated variants in turn. `extras` adds to those above, and may name new ones."""
+    extras = extras or {}
+    for name in filter(None, map(str.strip, names.split(","))):
+        if name not in VARIANTS and name not in extras:
+            raise InputError(f"unknown variant {name!r}. Choose from {', '.join({**VARIANTS, **extras})}.")
+        change(config, {**VARIANTS.get(name, {}), **extras.get(name, {})})
+    return config

@@ -1,0 +1,1 @@
+"""From a trained model to scored relations: batching, decoding, evaluation and the predictor."""

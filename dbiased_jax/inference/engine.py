@@ -1,0 +1,113 @@
+"""Runs a model over a stream of images, in few compiled shapes and flat memory."""
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from dbiased_jax.datasets.packing import Shape, pack
+from dbiased_jax.datasets.records import Example
+from dbiased_jax.datasets.samples import Sample
+from dbiased_jax.inference.forward import PAIRS_PER_CHUNK, Outputs, forward
+from dbiased_jax.metrics.ranking import PairScores
+from dbiased_jax.runs.run import Run
+from dbiased_jax.runs.weights import Variables
+
+# Room for one image of 80 detections. An input that fits is not padded to a whole batch.
+SMALL = Shape(images=4, objects=80, pairs=10 * PAIRS_PER_CHUNK)
+_OBJECTS_PER_IMAGE = 8
+_MAP_GRAIN = 8
+
+Share = list[tuple[Example, Sample]]
+
+
+class Engine:
+    def __init__(self, run: Run, devices: Sequence[Any] | None = None) -> None:
+        self.run = run
+        self._devices = list(devices or jax.local_devices())
+        # Under TailR the roles swap, and the unweighted classifier is the one that predicts.
+        classifier = "unweighted" if run.config.loss.regularizer == "tail" else "reweighted"
+        self.forward = functools.partial(forward, run.model(), classifier)
+        self._forward = jax.pmap(self.forward, in_axes=(None, 0), devices=self._devices)
+        images = run.config.evaluate.batch_size
+        objects = max(SMALL.objects, _OBJECTS_PER_IMAGE * images)
+        pairs = objects * (SMALL.objects if run.config.task == "sgdet" else 32)
+        self._room = Shape(images, objects, -(-pairs // PAIRS_PER_CHUNK) * PAIRS_PER_CHUNK)
+
+    def place(self, variables: Variables) -> Variables:
+        """Copies weights to the devices, so that `score_pairs` need not do so at each call."""
+        mesh = jax.sharding.Mesh(self._devices, ["devices"])
+        return jax.device_put(variables, jax.NamedSharding(mesh, jax.P()))
+
+    def score_pairs(
+        self, variables: Variables, examples: Iterable[Example]
+    ) -> Iterator[tuple[Example, PairScores]]:
+        """Every ordered pair of every image, in order. Devices work on one batch while the last is read."""
+        variables = self.place(variables)
+        pending: Iterable[tuple[Example, PairScores]] = ()
+        for number, shares in enumerate(self._batches(examples)):
+            samples = [[sample for _, sample in share] for share in shares]
+            outputs = self._forward(
+                variables, pack(samples, self.shape(samples, number == 0), self.run.inputs)
+            )
+            yield from pending
+            pending = _unpack(shares, outputs)
+        yield from pending
+
+    def shape(self, shares: Sequence[Sequence[Sample]], may_be_small: bool = True) -> Shape:
+        images, objects, pairs = np.max([_needs(share) for share in shares], axis=0).tolist()
+        maps = [
+            sample.feature_map.shape[:2]
+            for share in shares
+            for sample in share
+            if sample.feature_map is not None
+        ]
+        # Maps keep the largest size so far; otherwise each mix of upright and wide photos would compile.
+        rows, columns = (-(-np.max([(1, 1), *maps], axis=0) // _MAP_GRAIN) * _MAP_GRAIN).tolist()
+        self._room = room = self._room._replace(
+            map_rows=max(rows, self._room.map_rows), map_columns=max(columns, self._room.map_columns)
+        )
+        if may_be_small and images <= SMALL.images and objects <= SMALL.objects:
+            return Shape(*SMALL[:3], *room[3:])
+        return room.grown(objects, pairs)
+
+    def _batches(self, examples: Iterable[Example]) -> Iterator[list[Share]]:
+        """Fills one device after another. An image too large for the usual room gets a device to itself."""
+        shares: list[Share] = [[]]
+        used = np.zeros(3, int)
+        for example in examples:
+            sample = self.run.inputs.view(example)
+            if shares[-1] and (used + _needs([sample]) > self._room[:3]).any():
+                if len(shares) == len(self._devices):
+                    yield shares
+                    shares = []
+                shares.append([])
+                used[:] = 0
+            shares[-1].append((example, sample))
+            used += _needs([sample])
+        if shares[0]:
+            yield shares + [[]] * (len(self._devices) - len(shares))
+
+
+def _needs(samples: Sequence[Sample]) -> tuple[int, int, int]:
+    return (
+        len(samples),
+        sum(len(sample.boxes) for sample in samples),
+        sum(len(sample.pairs) for sample in samples),
+    )
+
+
+def _unpack(shares: list[Share], outputs: Outputs) -> Iterator[tuple[Example, PairScores]]:
+    for share, labels, scores, probabilities in zip(shares, *jax.device_get(outputs), strict=True):
+        for example, sample in share:
+            objects, pairs = len(sample.boxes), len(sample.pairs)
+            boxes = sample.boxes
+            if sample.class_boxes is not None:
+                boxes = sample.class_boxes[np.arange(objects), labels[:objects]]
+            yield (
+                example,
+                PairScores(boxes, labels[:objects], scores[:objects], sample.pairs, probabilities[:pairs]),
+            )
+            labels, scores, probabilities = labels[objects:], scores[objects:], probabilities[pairs:]

@@ -1,0 +1,47 @@
+"""The model's test-time pass, as a pure function."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from dbiased_jax.batch import Batch
+from dbiased_jax.models.scene_graph_model import SceneGraphModel
+from dbiased_jax.runs.weights import Variables
+
+PAIRS_PER_CHUNK = 640
+
+
+class Outputs(NamedTuple):
+    labels: Int[Array, " objects"]
+    scores: Float[Array, " objects"]
+    probabilities: Float[Array, "pairs predicates+1"]
+
+
+def forward(model: SceneGraphModel, classifier: str, variables: Variables, batch: Batch) -> Outputs:
+    """Pairs go through in chunks: memory stays small however many there are, and padding costs nothing."""
+    scene: Any = model.apply(variables, batch, method="encode")
+    room = len(batch.pairs.mask)
+    chunk = math.gcd(room, PAIRS_PER_CHUNK)
+
+    def classify_chunk(number: Array, probabilities: Array) -> Array:
+        pairs = jax.tree.map(
+            lambda rows: jax.lax.dynamic_slice_in_dim(rows, number * chunk, chunk), batch.pairs
+        )
+        relations: Any = model.apply(variables, scene, batch, pairs, method="classify")
+        found = jax.nn.softmax(getattr(relations.logits, classifier))
+        return jax.lax.dynamic_update_slice_in_dim(probabilities, found, number * chunk, axis=0)
+
+    chunks = -(-batch.pairs.mask.sum() // chunk)
+    probabilities = jax.lax.fori_loop(0, chunks, classify_chunk, jnp.zeros((room, model.predicate_classes)))
+    return Outputs(scene.labels, scene.scores, probabilities)
+
+
+def embed(
+    model: SceneGraphModel, variables: Variables, batch: Batch
+) -> tuple[Float[Array, "objects hidden"], Float[Array, "pairs embedding"]]:
+    """The states that the predicate classifier works from, for the objects and pairs of the batch."""
+    scene, relations = model.apply(variables, batch)
+    return scene.states, relations.embeddings  # type: ignore[union-attr]

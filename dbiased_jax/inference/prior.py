@@ -1,0 +1,28 @@
+"""The frequency prior: a baseline that learns nothing, and only counts predicates per class pair."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from dbiased_jax.datasets.records import Example
+from dbiased_jax.datasets.samples import class_probabilities
+from dbiased_jax.errors import InputError
+from dbiased_jax.metrics.ranking import PairScores
+from dbiased_jax.runs.run import Run
+
+
+def score_pairs(run: Run, examples: Iterable[Example]) -> Iterator[tuple[Example, PairScores]]:
+    """Outside PredCls, labels and scores are the detector's."""
+    if run.inputs.foreign_classes:
+        raise InputError("outside PredCls, the frequency prior needs a detector with the data set's classes.")
+    classes = len(run.vocabulary.objects) + 1
+    keys, logits = run.statistics.log_frequencies(classes, overlapping_only=False)
+    rows, table = {key: row for row, key in enumerate(keys.tolist())}, class_probabilities(logits)
+    for example in examples:
+        sample = run.inputs.view(example)
+        labels, scores = sample.labels, np.ones(len(sample.labels), np.float32)
+        if sample.logits is not None:
+            foreground = class_probabilities(sample.logits)[:, 1:]
+            labels, scores = foreground.argmax(axis=1) + 1, foreground.max(axis=1)
+        pair_rows = [rows.get(key, len(keys)) for key in (labels[sample.pairs] @ (classes, 1)).tolist()]
+        yield example, PairScores(sample.boxes, labels, scores, sample.pairs, table[pair_rows])

@@ -1,0 +1,26 @@
+"""Process-wide settings that make JAX start and run faster."""
+
+import ctypes
+import functools
+import os
+import platform
+
+import jax
+import platformdirs
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+@functools.cache
+def tune() -> None:
+    """Leaves alone whatever the user has set through JAX's or glibc's own variables."""
+    if jax.config.jax_compilation_cache_dir is None:
+        folder = platformdirs.user_cache_path("dbiased-jax") / "compiled"
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        # glibc returns large blocks to the system at once, and XLA then faults them in again at every call.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)

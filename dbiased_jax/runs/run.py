@@ -1,0 +1,105 @@
+"""What a run is, apart from its weights: config, vocabulary, statistics and the inputs that it reads."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+from ml_collections import ConfigDict
+
+from dbiased_jax import array_files, manifests
+from dbiased_jax.config import loading
+from dbiased_jax.datasets.samples import Inputs
+from dbiased_jax.datasets.statistics import Statistics
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import names, vocabulary_file
+from dbiased_jax.formats.output import open_output
+from dbiased_jax.graphs import Vocabulary
+from dbiased_jax.long_tail import tail_mask
+from dbiased_jax.losses.weights import class_weights
+from dbiased_jax.models.architecture import Architecture, WordVectors
+from dbiased_jax.models.head import FrequencyTable
+from dbiased_jax.models.scene_graph_model import SceneGraphModel
+
+MANIFEST = "run.json"
+_VOCABULARY = "vocabulary.json"
+_STATISTICS = "statistics.npz"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Manifest:
+    config: dict[str, Any]
+    inputs: Inputs
+    data_fingerprint: str
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    config: ConfigDict
+    """With every derived value filled in, and with paths relative to the run folder."""
+    vocabulary: Vocabulary
+    statistics: Statistics
+    inputs: Inputs
+    data_fingerprint: str
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        if not (folder / MANIFEST).is_file():
+            raise InputError(f"{folder} holds no run. Name a folder that `dbiased train` has written.")
+        manifest = manifests.read(folder / MANIFEST, _Manifest)
+        return cls(
+            loading.from_fields(manifest.config, str(folder / MANIFEST)),
+            vocabulary_file.read(folder / _VOCABULARY),
+            Statistics(**array_files.load(folder / _STATISTICS)),
+            manifest.inputs,
+            manifest.data_fingerprint,
+        )
+
+    def save(self, folder: Path) -> None:
+        with open_output(folder / _VOCABULARY, overwrite=True) as file:
+            vocabulary_file.write(self.vocabulary, file)
+        array_files.save(folder / _STATISTICS, self.statistics)
+        manifests.write(
+            folder / MANIFEST, _Manifest(loading.fields(self.config), self.inputs, self.data_fingerprint)
+        )
+
+    def predicate_id(self, name: str, field: str) -> int:
+        ids = self.vocabulary.predicate_ids
+        if name not in ids:
+            raise InputError(
+                f"config.{field} names the predicate {name!r}, which the data set lacks."
+                f"{names.suggestion(str(name), ids)}"
+            )
+        return ids[name]
+
+    @functools.cached_property
+    def class_weights(self) -> Float[np.ndarray, " predicates+1"]:
+        loss, counts = self.config.loss, self.statistics.predicate_counts.copy()
+        for name, count in loss.counts:
+            counts[self.predicate_id(name, "loss.counts")] = count
+        return class_weights(counts, loss.weighting, loss.beta)
+
+    @functools.cached_property
+    def is_tail(self) -> Bool[np.ndarray, " predicates+1"]:
+        loss, counts = self.config.loss, self.statistics.predicate_counts
+        if not loss.tail:
+            return tail_mask(counts, loss.tail_threshold)
+        return np.isin(np.arange(len(counts)), [self.predicate_id(name, "loss.tail") for name in loss.tail])
+
+    def model(self, vectors: WordVectors | None = None) -> SceneGraphModel:
+        """`vectors` matter only for initialising it."""
+        config = self.config
+        object_classes = len(self.vocabulary.objects) + 1
+        architecture = Architecture(
+            task=config.task,
+            object_classes=object_classes,
+            predicate_classes=len(self.vocabulary.predicates) + 1,
+            foreign_classes=self.inputs.foreign_classes,
+            single_classifier=config.loss.method != "dbiased",
+            causal=config.loss.method == "tde",
+            **{field: value for field, value in config.model.items() if field != "word_vectors"},
+        )
+        frequencies = FrequencyTable(object_classes, *self.statistics.log_frequencies(object_classes))
+        return architecture.build(frequencies, vectors)

@@ -1,0 +1,1 @@
+"""The train step, its loop, and what a run needs before its first step."""

@@ -1,0 +1,78 @@
+"""A run's training batches, from its config and its prepared set."""
+
+import functools
+from collections.abc import Generator
+
+import numpy as np
+from jaxtyping import Int
+
+from dbiased_jax.batch import Batch
+from dbiased_jax.datasets import pipeline
+from dbiased_jax.datasets.index import PerImage
+from dbiased_jax.datasets.plan import Plan
+from dbiased_jax.datasets.resampling import Resampling
+from dbiased_jax.datasets.sampling import Sampler
+from dbiased_jax.datasets.store import PreparedSet
+from dbiased_jax.errors import InputError
+from dbiased_jax.runs.run import Run
+
+
+def training_splits(train_on_validation: bool, prepared: PreparedSet) -> list[str]:
+    return ["train", "val"] if train_on_validation and prepared.has_relations("val") else ["train"]
+
+
+class Feed:
+    def __init__(self, run: Run, prepared: PreparedSet) -> None:
+        self._config, self._prepared = run.config, prepared
+        data = run.config.data
+        self._index = prepared.index(training_splits(data.train_on_validation, prepared))
+        mirrored = _mirrored_predicates(run) if data.flip else None
+        self._sampler = Sampler(run.inputs, data.pairs_per_image, data.foreground_per_image, mirrored)
+        if not self._index.annotated_pairs.any():
+            raise InputError(f"no training image of {prepared.folder} has a relation between two boxes.")
+        self._resampling = None
+        if data.resample:
+            classes = len(run.vocabulary.predicates) + 1
+            settings = data.resample_threshold, data.resample_drop, run.config.seed
+            self._resampling = Resampling.create(self._index, classes, *settings)
+
+    @functools.cached_property
+    def is_used(self) -> PerImage:
+        """An image without relations was most likely never annotated, so its pairs are no background."""
+        return self._index.relations > 0
+
+    def background_pairs(self) -> int:
+        """About how many an epoch draws."""
+        foreground = np.minimum(self._index.annotated_pairs, self._sampler.foreground_per_image)
+        return int(np.maximum(self._sampler.pair_counts(self._index) - foreground, 0)[self.is_used].sum())
+
+    def plan(self, devices: int) -> Plan:
+        return Plan(
+            repeats=self.is_used * (self._resampling.image_repeats if self._resampling else 1),
+            objects=self._sampler.object_counts(self._index),
+            pairs=self._sampler.pair_counts(self._index),
+            map_size=self._index.map_sizes.max(axis=0, initial=1).tolist(),
+            batch_size=self._config.train.batch_size,
+            devices=devices,
+            shapes=self._config.data.shapes,
+            seed=self._config.seed,
+        )
+
+    def batches(self, steps: range, devices: int) -> Generator[Batch, None, None]:
+        return pipeline.training_batches(
+            self._prepared,
+            self._index,
+            self.plan(devices),
+            self._sampler,
+            self._resampling,
+            seed=self._config.seed,
+            steps=steps,
+        )
+
+
+def _mirrored_predicates(run: Run) -> Int[np.ndarray, " predicates+1"]:
+    mirrored = np.arange(len(run.vocabulary.predicates) + 1)
+    for swap in run.config.data.flip_swaps:
+        one, other = (run.predicate_id(name, "data.flip_swaps") for name in swap)
+        mirrored[one], mirrored[other] = other, one
+    return mirrored

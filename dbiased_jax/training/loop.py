@@ -1,0 +1,181 @@
+"""The training loop. It takes any iterator of batches, and waits for the devices only now and then."""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import jax
+import msgspec
+import numpy as np
+from tensorboardX import SummaryWriter
+from tqdm import tqdm
+
+from dbiased_jax.batch import Batch
+from dbiased_jax.errors import InputError
+from dbiased_jax.metrics.scores import Scores
+from dbiased_jax.runs.checkpoints import Checkpoints, check_shapes
+from dbiased_jax.runs.run import Run
+from dbiased_jax.runs.weights import Variables
+from dbiased_jax.training.optimizer import Plateau
+from dbiased_jax.training.step import Clock, Scalars, TrainState, make_train_step, replicate
+
+logger = logging.getLogger(__name__)
+
+LOG_EVERY = 50
+
+
+@dataclasses.dataclass
+class Progress:
+    step: int = 0
+    """How many steps are done."""
+    plateau: Plateau = dataclasses.field(default_factory=Plateau)
+    best_step: int | None = None
+    best_figure: float | None = None
+    history: dict[str, list[tuple[int, float]]] = dataclasses.field(default_factory=dict)
+    """(step, value) for the loss and for each validation's main figures."""
+
+
+class Loop:
+    def __init__(
+        self, run: Run, workdir: Path, validate: Callable[[Variables], Scores] | None = None
+    ) -> None:
+        self._run, self._workdir, self._validate = run, workdir, validate
+        self._latest, self._best = Checkpoints(workdir, "latest"), Checkpoints(workdir, "best")
+        self._unread: list[Scalars] = []
+        self._interrupted = False
+        self.progress = Progress()
+        if self._latest.step is not None:
+            self.progress = msgspec.convert(self._latest.restore("progress"), Progress)
+
+    @property
+    def stop_reason(self) -> str | None:
+        if self.progress.plateau.exhausted:
+            return f"validation {self._run.config.train.monitor} stalled for the third time"
+        return "all steps are done" if self.progress.step >= self._run.config.train.steps else None
+
+    def restore(self, template: TrainState) -> TrainState:
+        variables, moments = self._latest.restore("variables"), self._latest.restore("optimizer")
+        check_shapes(
+            (variables, moments),
+            (template.variables, jax.tree.leaves(template.optimizer)),
+            str(self._workdir),
+        )
+        return TrainState(variables, jax.tree.unflatten(jax.tree.structure(template.optimizer), moments))
+
+    def run(self, state: TrainState, batches: Iterator[Batch]) -> TrainState:
+        config, progress = self._run.config, self.progress
+        train_step, state = make_train_step(self._run), replicate(state)
+        resumed_at = progress.step + 1 if progress.step else None
+        with (
+            SummaryWriter(str(self._workdir / "tensorboard"), purge_step=resumed_at) as self._board,
+            tqdm(
+                desc="Training", total=config.train.steps, initial=progress.step, unit="step", disable=None
+            ) as self._bar,
+            self._deferred_signals(),
+        ):
+            while not self.stop_reason:
+                clock = Clock(config.seed, progress.step, config.train.steps, progress.plateau.factor)
+                state, scalars = train_step(state, next(batches), clock)
+                self._unread.append(scalars)
+                progress.step += 1
+                self._after_step(state)
+        return state
+
+    def _after_step(self, state: TrainState) -> None:
+        train, step = self._run.config.train, self.progress.step
+        validates = self._validate is not None and (step % train.validate_every == 0 or step == train.steps)
+        interrupted = self._interrupted
+        saves = validates or interrupted or step % train.checkpoint_every == 0 or step == train.steps
+        if saves or step % LOG_EVERY == 0:
+            self._read_scalars()
+        if validates:
+            self._validation(state.variables)
+        if saves:
+            moments = jax.tree.leaves(state.optimizer)
+            self._latest.save(
+                step,
+                variables=state.variables,
+                optimizer=moments,
+                progress=msgspec.to_builtins(self.progress),
+            )
+        if interrupted:
+            self._say(f"Stopped by a signal at step {step:,}, which is saved. The same command resumes.")
+            raise KeyboardInterrupt
+
+    def _read_scalars(self) -> None:
+        unread, self._unread = jax.device_get(self._unread), []
+        step = self.progress.step
+        for number, scalars in enumerate(unread, start=step - len(unread) + 1):
+            if not all(map(math.isfinite, scalars.values())):
+                kept = self._latest.step
+                raise InputError(
+                    f"stopped: the loss or its gradient is not finite at step {number:,}. "
+                    + (
+                        f"The weights of step {kept:,} are kept. "
+                        if kept
+                        else "No weights were saved before it. "
+                    )
+                    + "Try a lower config.optimizer.learning_rate in a new --workdir."
+                )
+        means = {name: float(np.mean([scalars[name] for scalars in unread])) for name in unread[0]}
+        self._record(means, remembered=("loss/total",))
+        self._bar.set_postfix(loss=f"{means['loss/total']:.3f}", refresh=False)
+        self._bar.update(len(unread))
+
+    def _validation(self, variables: Variables) -> None:
+        assert self._validate is not None
+        config, progress = self._run.config, self.progress
+        metrics, monitor = self._validate(variables).metrics, config.train.monitor
+        if monitor not in metrics:
+            raise InputError(f"config.train.monitor is {monitor!r}. Choose from {', '.join(metrics)}.")
+        shown = list(dict.fromkeys(["R@50", "mR@50", monitor]))
+        self._record(
+            {f"val/{name}": value for name, value in metrics.items()}, tuple(f"val/{name}" for name in shown)
+        )
+        line = f"Step {progress.step:,}, validation: " + ", ".join(
+            f"{name} {metrics[name]:.2f}" for name in shown
+        )
+        if progress.best_figure is None or metrics[monitor] > progress.best_figure:
+            progress.best_step, progress.best_figure = progress.step, metrics[monitor]
+            self._best.save(progress.step, variables=variables)
+            line += " (best)"
+        if config.optimizer.schedule == "plateau":
+            progress.plateau.observe(metrics[monitor])
+            line += f"; rate × {progress.plateau.factor:g}"
+        self._say(line)
+
+    def _record(self, values: dict[str, float], remembered: tuple[str, ...]) -> None:
+        for name, value in values.items():
+            self._board.add_scalar(name.replace("@", "_at_"), value, self.progress.step)
+        for name in remembered:
+            self.progress.history.setdefault(name, []).append((self.progress.step, round(values[name], 4)))
+
+    def _say(self, line: str) -> None:
+        with tqdm.external_write_mode():
+            logger.info(line)
+
+    @contextlib.contextmanager
+    def _deferred_signals(self) -> Iterator[None]:
+        """The first Ctrl-C or SIGTERM lets the step finish and be saved. A second one acts at once."""
+        is_main = threading.current_thread() is threading.main_thread()
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+
+        def restore() -> None:
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+        def defer(*_: object) -> None:
+            self._interrupted = True
+            restore()
+
+        for number in handlers:
+            signal.signal(number, defer)
+        try:
+            yield
+        finally:
+            restore()

@@ -1,0 +1,87 @@
+"""All losses of a training step."""
+
+import json
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from dbiased_jax.batch import Batch
+from dbiased_jax.losses.cogtree import TreeLoss, rename_leaves
+from dbiased_jax.losses.cross_entropy import cross_entropy
+from dbiased_jax.losses.dual_biased import dual_biased_loss
+from dbiased_jax.models.geometry import same_image
+from dbiased_jax.models.layers import DEVICE_AXIS
+from dbiased_jax.models.scene_graph_model import Relations, Scene
+from dbiased_jax.reductions import share_of_mean
+from dbiased_jax.runs.run import Run
+
+Losses = dict[str, Float[Array, ""]]
+"""This device's share of each term, and of their weighted sum under "total"."""
+
+Objective = Callable[[Scene, Relations, Batch], Losses]
+
+
+def make_objective(run: Run) -> Objective:
+    def objective(scene: Scene, relations: Relations, batch: Batch) -> Losses:
+        losses = _PREDICATE_LOSSES[run.config.loss.method](run, relations, batch)
+        others, context, objects = {}, scene.context, batch.objects
+        if context.logits is not None:
+            others["objects"] = cross_entropy(context.logits, objects.labels, objects.mask, None, DEVICE_AXIS)
+        if context.link_logits is not None:
+            others["links"] = _link_loss(context.link_logits, batch)
+        return {**losses, **others, "total": sum(others.values(), losses["total"])}
+
+    return objective
+
+
+def _dual_biased(run: Run, relations: Relations, batch: Batch) -> Losses:
+    loss = run.config.loss
+    return dual_biased_loss(
+        relations.logits,
+        batch.pairs.labels,
+        class_weights=run.class_weights,
+        is_tail=run.is_tail,
+        kl_weight=loss.kl_weight,
+        mask=batch.pairs.mask,
+        regularizer=loss.regularizer,
+        kl_background=loss.kl_background,
+        kl_background_pair_weight=loss.kl_background_pair_weight,
+        stop_gradient=loss.stop_gradient,
+        axis_name=DEVICE_AXIS,
+    )._asdict()
+
+
+def _weighted(run: Run, logits: Float[Array, "pairs classes"], batch: Batch) -> Float[Array, ""]:
+    return cross_entropy(logits, batch.pairs.labels, batch.pairs.mask, run.class_weights, DEVICE_AXIS)
+
+
+def _single(run: Run, relations: Relations, batch: Batch) -> Losses:
+    return {"total": _weighted(run, relations.logits.reweighted, batch)}
+
+
+def _tde(run: Run, relations: Relations, batch: Batch) -> Losses:
+    fused = _weighted(run, relations.logits.reweighted, batch)
+    branches = sum((_weighted(run, logits, batch) for logits in relations.branches), jnp.zeros(()))
+    return {"total": fused + branches, "fused": fused, "branches": branches}
+
+
+def _cogtree(run: Run, relations: Relations, batch: Batch) -> Losses:
+    tree = rename_leaves(json.loads(run.config.loss.cogtree), run.vocabulary.predicate_ids.__getitem__)
+    logits, pairs = relations.logits.reweighted, batch.pairs
+    flat = _weighted(run, logits, batch)
+    along_tree = TreeLoss.create(tree, run.class_weights)(logits, pairs.labels, pairs.mask, DEVICE_AXIS)
+    return {"total": flat + along_tree, "reweighted": flat, "tree": along_tree}
+
+
+_PREDICATE_LOSSES = {"dbiased": _dual_biased, "single": _single, "tde": _tde, "cogtree": _cogtree}
+
+
+def _link_loss(logits: Float[Array, "objects objects"], batch: Batch) -> Float[Array, ""]:
+    """VCTree's binary loss: the mean over all entries of an image, then over images."""
+    assert batch.related is not None
+    neighbours = same_image(batch.objects)
+    weights = (neighbours & batch.objects.mask) / neighbours.sum(axis=1) ** 2
+    losses = optax.sigmoid_binary_cross_entropy(logits, batch.related.astype(jnp.float32))
+    return share_of_mean(losses.ravel(), weights.ravel(), DEVICE_AXIS)

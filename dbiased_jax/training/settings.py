@@ -1,0 +1,116 @@
+"""Completes a config from the data, and compares it with the one that a run folder already has."""
+
+import copy
+import math
+import os
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from dbiased_jax.config import loading
+from dbiased_jax.datasets.samples import Inputs
+from dbiased_jax.datasets.store import PreparedSet
+from dbiased_jax.errors import InputError
+from dbiased_jax.long_tail import default_tail_threshold
+from dbiased_jax.losses.weights import default_beta
+from dbiased_jax.runs.run import Run
+from dbiased_jax.training.feed import Feed, training_splits
+
+# Eight epochs of a few dozen images would be too few updates to learn anything.
+LEAST_STEPS = 600
+
+_PATHS = ("data.path", "model.word_vectors", "loss.cogtree_run")
+_FREE_ON_RESUME = (
+    "data.path",
+    "train.steps",
+    "train.epochs",
+    "train.checkpoint_every",
+    "evaluate.batch_size",
+)
+
+
+def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
+    """A new run, with every field that was left at None derived from the data."""
+    config, description = copy.deepcopy(config), prepared.description
+    data, loss, train = config.data, config.loss, config.train
+    inputs = Inputs.choose(
+        config.task,
+        description.row_shapes,
+        description.origin,
+        prepared.vocabulary,
+        data.use_features,
+        data.max_detections,
+    )
+    statistics = prepared.statistics(training_splits(data.train_on_validation, prepared))
+    run = Run(config, prepared.vocabulary, statistics, inputs, description.fingerprint)
+    feed, counts = Feed(run, prepared), statistics.predicate_counts
+    counts[0] = feed.background_pairs()
+
+    def derive(section: ConfigDict, field: str, value: float | str) -> None:
+        if section[field] is None:
+            section[field] = value
+
+    derive(train, "steps", max(LEAST_STEPS, math.ceil(train.epochs * feed.is_used.sum() / train.batch_size)))
+    derive(train, "validate_every", min(2000, math.ceil(train.steps / 6)))
+    derive(train, "checkpoint_every", train.validate_every)
+    derive(train, "monitor", "score_wtd" if description.protocol == "open-images" else "Mean")
+    derive(config.optimizer, "warmup_steps", min(500, train.steps // 20))
+    derive(data, "shapes", 1 if train.steps <= 1000 else 2 if train.steps <= 5000 else 6)
+    derive(loss, "beta", default_beta(counts))
+    derive(loss, "tail_threshold", default_tail_threshold(counts))
+    return run
+
+
+def relative_paths(config: ConfigDict, workdir: Path) -> None:
+    """A run folder holds no absolute path, so that it can move together with its data."""
+    paths = {field: path for field in _PATHS if (path := loading.fields(config)[field])}
+    config.update_from_flattened_dict(
+        {field: os.path.relpath(Path(path).resolve(), workdir.resolve()) for field, path in paths.items()}
+    )
+
+
+def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: Path) -> Run:
+    """The stored run, for as many steps as `config` asks. Any other difference is refused."""
+    if stored.data_fingerprint != prepared.description.fingerprint:
+        raise InputError(
+            f"{workdir} was trained on another data set (fingerprint {stored.data_fingerprint[:12]}) than "
+            f"{prepared.folder} ({prepared.description.fingerprint[:12]}). Choose another --workdir."
+        )
+    before, now = loading.fields(stored.config), loading.fields(config)
+    for field in _PATHS[1:]:
+        before[field], now[field] = (Path(path).name for path in (before[field], now[field]))
+    derived = {"model.embedding_width": now["model.word_vectors"], "loss.cogtree": now["loss.cogtree_run"]}
+    free = {*_FREE_ON_RESUME, *(field for field, source in derived.items() if source)}
+    # Nothing derives a limit on detections, so there None is a setting of its own.
+    differences = [
+        f"\n  {field}: {before[field]!r} there, {value!r} here"
+        for field, value in now.items()
+        if field not in free
+        and value != before[field]
+        and (value is not None or field == "data.max_detections")
+    ]
+    if differences:
+        raise InputError(
+            f"{workdir} holds a run with another config. Choose another --workdir.{''.join(differences)}"
+        )
+    asked = plan_run(config, prepared).config
+    stored.config.train.steps, stored.config.train.epochs = asked.train.steps, asked.train.epochs
+    stored.config.train.checkpoint_every = (
+        config.train.checkpoint_every or stored.config.train.checkpoint_every
+    )
+    stored.config.evaluate.batch_size = config.evaluate.batch_size
+    return stored
+
+
+def describe(run: Run) -> str:
+    config, loss = run.config, run.config.loss
+    tail = f"{run.is_tail.sum()} of {len(run.vocabulary.predicates)} predicates"
+    tail += ", as named" if loss.tail else f", with under {loss.tail_threshold:.3g} samples"
+    weights = loss.weighting + (f", beta {loss.beta:.6g}" if loss.weighting == "ief" else "")
+    return (
+        f"Model: {config.model.encoder}, {config.task}, method {loss.method}\n"
+        f"Inputs: {', '.join(run.inputs.row_shapes) or 'labels and boxes only'}\n"
+        f"Weights: {weights}. Tail: {tail}\n"
+        f"Steps: {config.train.steps:,} of {config.train.batch_size} images, "
+        f"{config.optimizer.warmup_steps:,} of them warm-up"
+    )

@@ -1,0 +1,86 @@
+"""The train step: forward pass, all losses, gradients and update, in one pmap-ed function."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float
+
+from dbiased_jax.batch import Batch
+from dbiased_jax.datasets.packing import Shape, pack
+from dbiased_jax.models.architecture import WordVectors
+from dbiased_jax.models.layers import DEVICE_AXIS
+from dbiased_jax.runs.run import Run
+from dbiased_jax.runs.weights import Variables
+from dbiased_jax.training.objective import Losses, make_objective
+from dbiased_jax.training.optimizer import learning_rate, make_optimizer
+
+
+class TrainState(NamedTuple):
+    variables: Variables
+    optimizer: Any
+
+
+class Clock(NamedTuple):
+    """Arguments rather than constants, so that runs of any seed and length share one compiled step."""
+
+    seed: int
+    step: int
+    """From 0."""
+    steps: int
+    rate_factor: float = 1.0
+
+
+Scalars = dict[str, Float[Array, ""]]
+TrainStep = Callable[[TrainState, Batch, Clock], tuple[TrainState, Scalars]]
+
+
+def make_initializer(run: Run, vectors: WordVectors | None = None) -> Callable[[int], TrainState]:
+    """A function of the seed."""
+    model, optimizer = run.model(vectors), make_optimizer(run.config.optimizer)
+    batch = jax.tree.map(lambda values: values[0], pack([[]], Shape(1, 1, 1), run.inputs))
+
+    def initialize(seed: int) -> TrainState:
+        # This generator compiles far faster than the default, which is unrolled for every parameter.
+        variables = model.init(jax.random.key(seed, impl="rbg"), jax.tree.map(jnp.asarray, batch))
+        return TrainState(dict(variables), optimizer.init(variables["params"]))
+
+    return jax.jit(initialize)
+
+
+def make_train_step(run: Run, devices: list[Any] | None = None) -> TrainStep:
+    """The step takes a batch with a device axis, and donates the state."""
+    model, objective = run.model(), make_objective(run)
+    optimizer = make_optimizer(run.config.optimizer)
+
+    def step(state: TrainState, batch: Batch, clock: Clock) -> tuple[TrainState, Scalars]:
+        key = jax.random.fold_in(jax.random.key(clock.seed), clock.step)
+        key = jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS))
+
+        def local_loss(params: Any) -> tuple[Array, tuple[Losses, Variables]]:
+            variables = {**state.variables, "params": params}
+            outputs, averages = model.apply(variables, batch, True, rngs={"dropout": key}, mutable="averages")
+            losses = objective(*outputs, batch)
+            return losses["total"], (losses, averages)
+
+        params = state.variables["params"]
+        gradients, (losses, averages) = jax.grad(local_loss, has_aux=True)(params)
+        # Each device has divided its sums by the counts of all devices, so the shares simply add up.
+        gradients, losses = jax.lax.psum((gradients, losses), DEVICE_AXIS)
+        directions, optimizer_state = optimizer.update(gradients, state.optimizer, params)
+        rate = clock.rate_factor * learning_rate(run.config.optimizer, clock.step, clock.steps)
+        params = jax.tree.map(lambda value, direction: value - rate * direction, params, directions)
+        scalars = {f"loss/{name}": value for name, value in losses.items()}
+        scalars |= {"gradient_norm": optax.tree.norm(gradients), "learning_rate": rate}
+        return TrainState({**averages, "params": params}, optimizer_state), scalars
+
+    return jax.pmap(
+        step, DEVICE_AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0, devices=devices
+    )
+
+
+def replicate(state: TrainState, devices: list[Any] | None = None) -> TrainState:
+    mesh = jax.sharding.Mesh(devices or jax.devices(), [DEVICE_AXIS])
+    return jax.device_put(state, jax.NamedSharding(mesh, jax.P()))
