@@ -41,4 +41,5 @@ def run(arguments: argparse.Namespace) -> None:
         graph_lines.write(graphs, graph_set.vocabulary, lines_file)
         if arguments.save_vocabulary:
             vocabulary_file.write(graph_set.vocabulary, names_file)
-    print(summarise(graph_set), file=sys.stdout if arguments.out else sys.stderr)
+    with open_output(None, overwrite=False) as stdout:
+        print(summarise(graph_set), file=stdout if arguments.out else sys.stderr)

@@ -100,11 +100,7 @@ def read(source: Path) -> CocoSet:
     with Faults() as faults:
         validator = Validator(faults, _LAYOUT)
         graphs = [
-            graph
-            for file in sources
-            for graph in _graphs(
-                file, f"{file.split}/" if needs_prefix else "", vocabulary, validator, faults
-            )
+            graph for file in sources for graph in _graphs(file, needs_prefix, vocabulary, validator, faults)
         ]
     return CocoSet(
         vocabulary, graphs, category_names=dict(classes) if len(dict(classes)) == len(set(classes)) else {}
@@ -165,8 +161,9 @@ def _in_id_order(entries: Iterable[tuple[int, str]]) -> tuple[str, ...]:
 
 
 def _graphs(
-    file: _File, prefix: str, vocabulary: Vocabulary, validator: Validator, faults: Faults
+    file: _File, needs_prefix: bool, vocabulary: Vocabulary, validator: Validator, faults: Faults
 ) -> Iterator[SceneGraph]:
+    prefix = f"{file.split or file.path.parent.name}/" if needs_prefix else ""
     annotations = _annotations_by_image(file, faults)
     if file.content.rel_annotations is None:
         relations = _relations_by_position(file, annotations, faults)
@@ -184,7 +181,7 @@ def _graphs(
             relations=[
                 (*ends, predicate_ids.get(id_, BACKGROUND)) for *ends, id_ in relations.get(image_id, [])
             ],
-            size=None if image.width is None or image.height is None else (image.width, image.height),
+            size=(image.width, image.height),
             split=file.split,
             photo=image.file_name,
         )

@@ -78,9 +78,9 @@ def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
     if not unplaced:
         return GraphSet(vocabulary, graphs)
     caveat = (
-        f"For {len(unplaced):,} of the images, such as {unplaced[0]}, the photo is not found, so the boxes stay in "
-        f"pixels of the resized image (short side up to {SHORT_SIDE}) and fit neither the photo nor its "
-        "annotations. Pass --photos."
+        f"For {len(unplaced):,} of the images, such as {unplaced[0]}, the photo is not found, so the "
+        f"boxes stay in pixels of the resized image (short side up to {SHORT_SIDE}) and fit neither the "
+        "photo nor its annotations. Pass --photos."
     )
     logger.warning(caveat)
     return GraphSet(vocabulary, graphs, caveats=(caveat,))

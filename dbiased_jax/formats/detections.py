@@ -116,8 +116,8 @@ def _read_coco_results(path: Path, graph_set: GraphSet) -> GraphSet:
             else:
                 # Guessing whether they count from 0 or 1, or are COCO's own, could shift every label unseen.
                 raise InputError(
-                    f"{path}, [{position}].category_id: a number names a class only for a set in the coco format "
-                    "with one list of categories. Give each result a category_name, or use graph lines."
+                    f"{path}, [{position}].category_id: only a set in the coco format, with one list of "
+                    "categories, says what the number means. Add a category_name, or use graph lines."
                 )
             by_image[str(result.image_id)].append((result, found.id_of("object", name)))
         validator = Validator(faults, _LAYOUT)

@@ -49,6 +49,8 @@ def read(source: Path) -> GraphSet:
         validator = Validator(faults, _LAYOUT)
         for path in paths:
             for image_id, image in typed_json.load_by_image(path, dict[str, _Image]).items():
+                # Writers may reorder the keys of a JSON object, which must not reorder the boxes.
+                image.objects = dict(sorted(image.objects.items()))
                 where, objects = f"{path}, image {image_id!r}", image.objects.values()
                 graphs.append(
                     validator.graph(

@@ -1,7 +1,6 @@
 """Graph lines, the product's own format: one JSON object per image and line."""
 
 import itertools
-import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -81,10 +80,10 @@ def stream(path: Path, vocabulary: Vocabulary, on_unknown: OnUnknown | None = No
                     "Write each image on its own line (`jq -c '.[]'` does so for a list), or check --format."
                 )
             line = typed_json.decode(text, _Line, where, faults)
-            if line is None:
+            if line is None or not validator.admits(where, len(line.objects)):
                 continue
             if position == 0:
-                _warn_of_ignored_fields(text, where)
+                _warn_of_ignored_fields(typed_json.decode(text, dict, where, faults) or {}, where)
             relations = np.empty((len(line.relations), 3), np.int64)
             relations[:, 0] = [relation.subject for relation in line.relations]
             relations[:, 1] = [relation.object for relation in line.relations]
@@ -95,7 +94,7 @@ def stream(path: Path, vocabulary: Vocabulary, on_unknown: OnUnknown | None = No
                 boxes=[entry.box for entry in line.objects],
                 labels=objects.ids([entry.label for entry in line.objects], where),
                 relations=relations,
-                size=_size(line, where, faults),
+                size=(line.width, line.height),
                 split=_split(line, where, faults),
                 photo=line.photo,
                 object_scores=_scores(line.objects),
@@ -180,23 +179,14 @@ def _lines(path: Path, file: TextIO) -> Iterator[tuple[str, str]]:
             yield f"{path}, line {number}", text
 
 
-def _warn_of_ignored_fields(text: str, where: str) -> None:
+def _warn_of_ignored_fields(record: dict[str, Any], where: str) -> None:
     """Extra fields are allowed, but "relationships" or "confidence" would otherwise vanish without a word."""
-    record = json.loads(text, parse_int=str)
     ignored = record.keys() - _Line.__struct_fields__
     for field, kind in (("objects", _Object), ("relations", _Relation)):
         for entry in record.get(field, [])[:1]:
             ignored |= {f"{field}[].{key}" for key in entry.keys() - kind.__struct_fields__}
     if ignored:
         logger.warning("%s: ignoring the unknown fields %s.", where, ", ".join(sorted(ignored)))
-
-
-def _size(line: _Line, where: str, faults: Faults) -> tuple[int, int] | None:
-    if line.width is not None and line.height is not None:
-        return line.width, line.height
-    if line.width is not None or line.height is not None:
-        faults.add(f"{where}, width and height", "only one is given. Give both or neither.")
-    return None
 
 
 def _split(line: _Line, where: str, faults: Faults) -> str | None:

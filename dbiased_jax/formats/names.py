@@ -24,8 +24,8 @@ SPLIT_NAMES = {
 
 
 def clean(name: str) -> str:
-    """Names that look the same are the same: outer spaces and the encoding of accents do not count."""
-    return unicodedata.normalize("NFC", name.strip())
+    """Names that look the same are the same: neither spacing nor the encoding of accents counts."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
 def is_background(name: str) -> bool:

@@ -74,7 +74,7 @@ def _read_class_names(folder: Path) -> dict[str, str]:
             if len(ids) == 1 and len(filled) > 1:
                 by_id.setdefault(ids[0], names.clean(next(cell for cell in filled if cell != ids[0])))
     if not by_id:
-        logger.warning("%s holds no *class*.csv table of names, so classes keep their ids as names.", folder)
+        logger.warning("%s: no *class*.csv table with ids and names, so classes keep their ids.", folder)
     # Different classes can share a name, such as the animal and the sports equipment.
     owners: dict[str, str] = {}
     return {
@@ -111,6 +111,8 @@ def _read_rows(
         if len(ends) == 2:
             predicate_id = found.id_of("predicate", names.clean(predicate))
             rows_by_image.setdefault(image_id, []).append((ends[0], ends[1], predicate_id))
+    if not rows_by_image and not faults:
+        logger.warning("%s: holds no relations.", path)
     return rows_by_image
 
 

@@ -1,6 +1,7 @@
 """Writes a result file whole or not at all."""
 
 import contextlib
+import io
 import sys
 import uuid
 from collections.abc import Iterator
@@ -17,6 +18,9 @@ def open_output(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
     Enter it before the slow work, so that a refusal comes at once.
     """
     if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # Redirected output would otherwise take the locale's encoding, which no reader here accepts.
+            sys.stdout.reconfigure(encoding="utf-8")
         yield sys.stdout
         return
     if path.is_dir():

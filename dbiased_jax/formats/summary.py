@@ -58,7 +58,7 @@ def _head_and_tail(graph_set: GraphSet) -> str:
     commonest_first = np.argsort(-counts[1:], kind="stable") + 1
     lines = [
         f"Predicates by pairs in {'training' if training else 'all images'} "
-        f"(the tail has fewer than {long_tail.default_tail_threshold(counts):,.1f}):"
+        f"(the tail has fewer than {long_tail.default_tail_threshold(counts):,.4g}):"
     ]
     for group, ids in (
         ("head", commonest_first[~is_tail[commonest_first]]),

@@ -5,8 +5,10 @@ Numbers may be written as strings.
 """
 
 import collections
+import contextlib
 import json
 import typing
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -40,7 +42,7 @@ def load(path: Path, kind: type[T]) -> T:
 def load_by_image(path: Path, kind: type[dict[str, T]]) -> dict[str, T]:
     """For a file that maps image ids to records, where a parser would let a repeated id replace the first."""
     records = load(path, kind)
-    with open_text(path) as file, Faults() as faults:
+    with open_text(path) as file, Faults() as faults, _refusing_deep_nesting(str(path)):
         ids = json.load(file, object_pairs_hook=lambda pairs: [key for key, _ in pairs], parse_int=str)
         for image_id, count in collections.Counter(ids).items():
             if count > 1:
@@ -52,22 +54,31 @@ def load_by_image(path: Path, kind: type[dict[str, T]]) -> dict[str, T]:
 
 def decode(text: str, kind: type[T], where: str, faults: Faults) -> T | None:
     """None after adding to `faults`. Text that is not JSON at all raises, as nothing after it is reliable."""
+    with _refusing_deep_nesting(where):
+        try:
+            return msgspec.json.decode(text, type=kind, strict=False)
+        except msgspec.DecodeError:
+            value = _parse(text, where)
+        try:
+            # Python writes NaN, which is not JSON. It passes here, so that validation can name its field.
+            return msgspec.convert(value, kind, strict=False)
+        except msgspec.ValidationError:
+            _explain(value, kind, where, "", faults)
+            return None
+
+
+@contextlib.contextmanager
+def _refusing_deep_nesting(where: str) -> Iterator[None]:
     try:
-        return msgspec.json.decode(text, type=kind, strict=False)
-    except (msgspec.DecodeError, RecursionError):
-        value = _parse(text, where)
-    try:
-        # Python writes NaN, which is not JSON. It passes here, so that validation can name its field.
-        return msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError:
-        _explain(value, kind, where, "", faults)
-        return None
+        yield
+    except RecursionError:
+        raise InputError(f"{where}: JSON nested hundreds of levels deep; no format needs 10.") from None
 
 
 def _parse(text: str, where: str) -> Any:
     try:
         value = json.loads(text)
-        json.dumps(value, ensure_ascii=False).encode()
+        json.dumps(value, ensure_ascii=False).encode()  # Fails for text that could never be written out.
     except json.JSONDecodeError as error:
         if not text.strip():
             raise InputError(f"{where}: empty.") from None
@@ -76,10 +87,6 @@ def _parse(text: str, where: str) -> Any:
         raise InputError(
             f"{where}: not valid JSON at {place}, near {excerpt!r}: {error.msg}. "
             "Is it cut short, or of another --format?"
-        ) from None
-    except RecursionError:
-        raise InputError(
-            f"{where}: JSON nested hundreds of levels deep; no format needs more than 10."
         ) from None
     except ValueError as error:  # Half a surrogate pair, or an integer of thousands of digits.
         raise InputError(f"{where}: not valid JSON: {error}.") from None

@@ -41,6 +41,12 @@ class Validator:
         self._vocabulary = vocabulary
         self._places: dict[str, str] = {}
 
+    def admits(self, where: str, boxes: int) -> bool:
+        """`graph` checks the number of boxes too; asking first skips the work on a huge image."""
+        if boxes > MAX_BOXES:
+            self._faults.add(where, f"{boxes:,} boxes; the limit is {MAX_BOXES:,}. Keep the best ones.")
+        return boxes <= MAX_BOXES
+
     def graph(
         self,
         where: str,
@@ -49,13 +55,16 @@ class Validator:
         boxes: ArrayLike,
         labels: ArrayLike,
         relations: ArrayLike,
-        size: tuple[int, int] | None = None,
+        size: tuple[int | None, int | None] | None = None,
         split: str | None = None,
         photo: str | None = None,
         object_scores: ArrayLike | None = None,
         relation_scores: ArrayLike | None = None,
     ) -> SceneGraph:
         """Takes corner boxes in pixels, and class and predicate ids as the file numbers them."""
+        width, height = size or (None, None)
+        if (width is None) != (height is None):
+            self._faults.add(f"{where}, {self._layout.size}", "only one is given. Give both or neither.")
         file_labels = np.asarray(labels, np.int64)
         file_relations = np.asarray(relations, np.int64).reshape(-1, 3)
         shift = (0, 0, 1 - self._layout.first_predicate)
@@ -65,12 +74,13 @@ class Validator:
                 boxes=np.asarray(boxes, np.float32).reshape(-1, 4),
                 labels=(file_labels + 1 - self._layout.first_label).astype(np.int32),
                 relations=(file_relations + shift).astype(np.int32),
-                size=size,
+                size=None if width is None or height is None else (width, height),
                 split=split,
                 object_scores=None if object_scores is None else np.asarray(object_scores, np.float32),
                 relation_scores=None if relation_scores is None else np.asarray(relation_scores, np.float32),
                 photo=None if photo == image_id else photo,
             )
+        self.admits(where, len(graph.boxes))
         for field, problem in self._problems(graph, file_labels, file_relations):
             self._faults.add(f"{where}, {field}", problem)
         self._places.setdefault(image_id, where)
@@ -89,8 +99,6 @@ class Validator:
             yield "id", f"{graph.id!r} is already used in {self._places[graph.id]}. List each image once."
         if graph.size and not all(1 <= side <= MAX_SIDE for side in graph.size):
             yield layout.size, f"{graph.size} is no image size. Give 1 to {MAX_SIDE:,} pixels a side."
-        if count > MAX_BOXES:
-            yield layout.box.format(":"), f"{count:,} boxes; the limit is {MAX_BOXES:,}. Keep the best ones."
         if len(labels) != count:
             yield layout.label.format(":"), f"{len(labels)} labels for {count} boxes. Give one label per box."
         yield from _box_problems(graph.boxes, layout.box)

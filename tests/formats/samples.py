@@ -165,6 +165,7 @@ def open_images_json(folder):
 CSV_HEADER = (
     "ImageID,LabelName1,LabelName2,XMin1,XMax1,YMin1,YMax1,XMin2,XMax2,YMin2,YMax2,RelationshipLabel\n"
 )
+CSV_NAMES = "/m/0p,person\n/m/0h,horse\n/m/0c_1,帽子\n/m/0t,café table\n/m/0u,unused\n"
 CSV_TRAIN = CSV_HEADER + (
     "a,/m/0p,/m/0h,0.078125,0.4296875,0.046875,0.78125,0.01953125,0.9765625,0.5859375,0.9765625,ride\n"
     "a,/m/0h,/m/0wooden,0.01953125,0.9765625,0.5859375,0.9765625,0.01953125,0.9765625,0.5859375,0.9765625,is\n"
@@ -178,7 +179,7 @@ def open_images_csv(folder):
         "oidv6-train-annotations-vrd.csv": CSV_TRAIN,
         "oidv6-test-annotations-vrd.csv": CSV_HEADER
         + "b,/m/0c_1,/m/0t,0.125,0.25,0.125,0.25,0.0625,0.5,0.25,0.75,on\n",
-        "class-descriptions-boxable.csv": "/m/0p,person\n/m/0h,horse\n/m/0c_1,帽子\n/m/0t,café table\n/m/0u,unused\n",
+        "class-descriptions-boxable.csv": CSV_NAMES,
     }
     for name, text in tables.items():
         (folder / name).write_text(text, encoding="utf-8")
@@ -254,7 +255,7 @@ def gqa(folder):
 
     edges = [{"name": "ride", "object": "5"}, {"name": "wear", "object": "6"}, {"name": "on", "object": "5"}]
     rider = {
-        "7": entry("person", 40, 12, 180, 188, edges),
+        "4": entry("person", 40, 12, 180, 188, edges),
         "5": entry("horse", 10, 150, 490, 100, []),
         "6": entry("帽子", 100, 12, 60, 28, []),
     }

@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 
 import pytest
 
@@ -16,6 +18,13 @@ def test_lines_go_to_standard_output_and_the_summary_beside_them(tmp_path, capsy
     captured = capsys.readouterr()
     assert [json.loads(line)["id"] for line in captured.out.splitlines()] == ["1", "2", "3"]
     assert "4 object classes, 3 predicates, scored by the open-images protocol" in captured.err
+
+
+def test_standard_output_is_utf8_in_any_locale(tmp_path, monkeypatch):
+    raw = io.BytesIO()
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(raw, "ascii", write_through=True))
+    assert convert(samples.graphs(tmp_path)) == 0
+    assert "帽子" in raw.getvalue().decode()
 
 
 def test_one_split_and_the_whole_vocabulary(tmp_path, capsys):

@@ -50,7 +50,7 @@ def test_only_id_and_objects_are_needed(tmp_path):
 
 def test_spellings_that_mean_the_same(tmp_path):
     record = line("a", split="Validation", width="512", height=256.0)
-    record["objects"][1].update(label=" cafe\u0301 table", box=["32", "64.0", 256, 192])
+    record["objects"][1].update(label=" cafe\u0301\xa0table", box=["32", "64.0", 256, 192])
     record["relations"][0].update(subject="0", object=1.0)
     assert samples.contents(graph_lines.read(write_lines(tmp_path / "g", [record]))) == {
         "a": ("val", (512, 256), HAT)

@@ -91,6 +91,7 @@ def refusal(source, format="graphs"):
         ),
         (samples.coco_rel_annotations, COCO, ("annotations", 2, "id"), 10, "two annotations have the id 10"),
         (samples.coco_rel_annotations, COCO, ("annotations", 0, "bbox", 2), -5, "annotation 0: inverted"),
+        (samples.coco_rel_json, "test.json", ("images", 1, "width"), None, "only one is given"),
         (samples.coco_rel_json, "test.json", ("images", 1, "id"), "2", "'2' is already used"),
         (samples.coco_rel_json, "rel.json", ("test", "2", 0, 2), 0, "test['2'][0][2]: 0 is not an id"),
         (
@@ -111,9 +112,9 @@ def refusal(source, format="graphs"):
         (
             samples.gqa,
             "train_sceneGraphs.json",
-            ("1", "objects", "7", "relations", 0, "object"),
+            ("1", "objects", "4", "relations", 0, "object"),
             "8",
-            "objects['7'].relations: the image has no object '8'",
+            "objects['4'].relations: the image has no object '8'",
         ),
         (
             samples.gqa200,
@@ -162,8 +163,8 @@ def test_several_faults_come_at_once(tmp_path):
         "line 2, objects[0].box",
         "line 2, relations[0]",
         "line 3, relations[0]",
-        "line 4, width and height",
         "line 4, split",
+        "line 4, width and height",
         "line 5, id",
         "line 6",
     ]
@@ -185,6 +186,16 @@ def test_limits(tmp_path, monkeypatch):
     assert "nested" in refusal(path)
     monkeypatch.setattr(graph_lines, "MAX_LINE_LENGTH", 1000)
     assert "line 1: longer than the limit" in refusal(path)
+
+
+def test_nesting_near_the_parsers_limits(tmp_path):
+    for depth in range(800, 1000, 3):
+        nested = "[" * depth + "]" * depth
+        for objects in ("[]", nested):
+            (tmp_path / "g").write_text(f'{{"id": "a", "objects": {objects}, "extra": {nested}}}')
+            loads_or_is_refused(tmp_path / "g", "graphs")
+        (tmp_path / "g").write_text(f'{{"a": {{"width": 9, "height": 9, "objects": {{}}, "x": {nested}}}}}')
+        loads_or_is_refused(tmp_path / "g", "gqa")
 
 
 def test_fractions_are_not_taken_for_pixels(tmp_path):
