@@ -65,22 +65,20 @@ class Detector(abc.ABC):
             )
         given = [None if entry is None else _checked_boxes(entry) for entry in boxes]
         results = {}
-        # Accelerators round products by default, and stored features should not depend on the device.
-        with jax.default_matmul_precision("float32"):
-            for index, size, outputs in self.run_network(photos):
-                height, width, _ = photos[index].shape
-                scaled = (
-                    None
-                    if given[index] is None
-                    else box_ops.scale(given[index], size[0] / width, size[1] / height)
-                )
-                features = self.describe(outputs, size, scaled, detect)
-                results[index] = dataclasses.replace(
-                    features,
-                    detection_boxes=_to_photo(features.detection_boxes, size, (width, height)),
-                    detection_class_boxes=_to_photo(features.detection_class_boxes, size, (width, height)),
-                )
-                _check_range(features)
+        for index, size, outputs in self.run_network(photos):
+            height, width, _ = photos[index].shape
+            scaled = (
+                None
+                if given[index] is None
+                else box_ops.scale(given[index], size[0] / width, size[1] / height)
+            )
+            features = self.describe(outputs, size, scaled, detect)
+            results[index] = dataclasses.replace(
+                features,
+                detection_boxes=_to_photo(features.detection_boxes, size, (width, height)),
+                detection_class_boxes=_to_photo(features.detection_class_boxes, size, (width, height)),
+            )
+            _check_range(features)
         return [results[index] for index in range(len(photos))]
 
     def run_network(self, photos: Sequence[Photo]) -> Iterator[tuple[int, Size, Any]]:
@@ -131,9 +129,16 @@ def padded_size(size: Size, short_side: int) -> Size:
     return pad(size[0]), pad(size[1])
 
 
-@functools.partial(jax.jit, static_argnames="network")
+@functools.partial(jax.jit, static_argnums=0)
+def apply_module(module: nn.Module, params: Params, *inputs: Any) -> Any:
+    # Accelerators round products by default, and stored features should not depend on the device.
+    with jax.default_matmul_precision("highest"):
+        return module.apply({"params": params}, *inputs)
+
+
+@functools.partial(jax.jit, static_argnums=0)
 def _apply_and_unbatch(network: nn.Module, params: Params, pixels: jax.Array, sizes: jax.Array) -> list[Any]:
-    leaves, structure = jax.tree.flatten(network.apply({"params": params}, pixels, sizes))
+    leaves, structure = jax.tree.flatten(apply_module(network, params, pixels, sizes))
     return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
 
 

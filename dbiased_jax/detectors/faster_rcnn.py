@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 
 from dbiased_jax import boxes as box_ops
 from dbiased_jax.detectors import pooling, rcnn_network, selection, torch_file
-from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector, Size
+from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector, Size, apply_module
 from dbiased_jax.detectors.resnet import STRIDES, cell_count
 from dbiased_jax.detectors.weights import Params, Weights
 from dbiased_jax.features import ImageFeatures
@@ -130,9 +130,4 @@ def choose_detections(
 
 
 def _bind(module: nn.Module, params: Params) -> functools.partial[Any]:
-    return functools.partial(_apply, module, jax.device_put(params))
-
-
-@functools.partial(jax.jit, static_argnames="module")
-def _apply(module: nn.Module, params: Params, inputs: Any) -> Any:
-    return module.apply({"params": params}, inputs)
+    return functools.partial(apply_module, module, jax.device_put(params))

@@ -1,5 +1,6 @@
 """Reading boxes out of padded feature maps. Cells in the padding are never read."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from dbiased_jax.detectors.resnet import STRIDES, cell_count
 
 ROI_BINS = 7
 _SAMPLES_PER_BIN = 2
+_einsum = functools.partial(jnp.einsum, precision="highest")
 
 Map = Float[Array, "rows columns channels"]
 Size = Int[Array, "2"]
@@ -36,7 +38,7 @@ def box_average(
     counts = cell_count(size, stride)
     by_row = _shares(starts[:, 1], ends[:, 1], counts[1], cells.shape[0])
     by_column = _shares(starts[:, 0], ends[:, 0], counts[0], cells.shape[1])
-    return jnp.einsum("by,bx,yxc->bc", by_row, by_column, cells)
+    return _einsum("by,bx,yxc->bc", by_row, by_column, cells)
 
 
 def cover(cells: Map, stride: int, size: tuple[int, int]) -> Float[np.ndarray, "rows columns channels"]:
@@ -52,9 +54,7 @@ def _cover(cells: Map, stride: int, size: Size) -> Map:
         edges = jnp.arange(length + 1) * (pixels / (stride * count))
         return _shares(edges[:-1], edges[1:], count, length)
 
-    return jnp.einsum(
-        "iy,jx,yxc->ijc", shares(size[1], cells.shape[0]), shares(size[0], cells.shape[1]), cells
-    )
+    return _einsum("iy,jx,yxc->ijc", shares(size[1], cells.shape[0]), shares(size[0], cells.shape[1]), cells)
 
 
 def _shares(
@@ -97,4 +97,4 @@ def roi_align(
     widths = jnp.array([cells.shape[1] for cells in levels])
     row_starts = jnp.array(firsts)[level, None, None] + neighbours[:, 1] * widths[level, None, None]
     gathered = table[row_starts[:, :, None, :, None] + neighbours[:, 0, None, :, None, :]]
-    return jnp.einsum("byi,bxj,byxijc->byxc", weights[:, 1], weights[:, 0], gathered)
+    return _einsum("byi,bxj,byxijc->byxc", weights[:, 1], weights[:, 0], gathered)

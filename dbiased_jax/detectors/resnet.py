@@ -1,11 +1,13 @@
 """The frozen ResNet or ResNeXt body of both detectors."""
 
 import dataclasses
+import functools
 import itertools
 from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from dbiased_jax.detectors.weights import Params, Weights, stack
@@ -35,7 +37,35 @@ def inside(maps: Maps, sizes: Sizes, stride: int) -> Bool[Array, "batch rows col
 
 def conv(name: str, channels: int, window: int, stride: int = 1, groups: int = 1) -> nn.Conv:
     # "SAME" padding is lopsided at stride 2, unlike PyTorch's.
-    return nn.Conv(channels, (window, window), stride, window // 2, feature_group_count=groups, name=name)
+    return nn.Conv(
+        channels,
+        (window, window),
+        stride,
+        window // 2,
+        feature_group_count=groups,
+        conv_general_dilated=_grouped_conv if groups > 1 else None,
+        name=name,
+    )
+
+
+def _grouped_conv(
+    maps: Maps, kernel: Array, strides: Any, padding: Any, *, feature_group_count: int, **options: Any
+) -> Maps:
+    """On a CPU, XLA runs a loop over the groups faster than a grouped convolution."""
+    convolve = functools.partial(lax.conv_general_dilated, window_strides=strides, padding=padding, **options)
+
+    def groups_first(whole: Array) -> Array:
+        return jnp.moveaxis(whole.reshape(*whole.shape[:-1], feature_group_count, -1), -2, 0)
+
+    def one_by_one() -> Maps:
+        groups = lax.map(
+            lambda group: convolve(group[0], group[1]), (groups_first(maps), groups_first(kernel))
+        )
+        return lax.collapse(jnp.moveaxis(groups, 0, -2), -2)
+
+    return lax.platform_dependent(
+        cpu=one_by_one, default=lambda: convolve(maps, kernel, feature_group_count=feature_group_count)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
