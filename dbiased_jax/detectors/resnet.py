@@ -59,12 +59,13 @@ def _grouped_conv(
 
     def one_by_one() -> Maps:
         groups = lax.map(
-            lambda group: convolve(group[0], group[1]), (groups_first(maps), groups_first(kernel))
+            lambda group: convolve(lhs=group[0], rhs=group[1]), (groups_first(maps), groups_first(kernel))
         )
         return lax.collapse(jnp.moveaxis(groups, 0, -2), -2)
 
     return lax.platform_dependent(
-        cpu=one_by_one, default=lambda: convolve(maps, kernel, feature_group_count=feature_group_count)
+        cpu=one_by_one,
+        default=lambda: convolve(lhs=maps, rhs=kernel, feature_group_count=feature_group_count),
     )
 
 
