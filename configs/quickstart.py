@@ -11,6 +11,8 @@ from dbiased_jax.config.defaults import defaults
 def get_config() -> ConfigDict:
     config = defaults()
     config.data.generated_images = 1500
+    config.data.boxes_only = True  # So that the run predicts from any graph lines.
+    config.loss.tail_threshold = 150.0
     config.model.hidden = 32
     config.model.embedding_width = 16
     config.model.pair_width = 64

@@ -1,7 +1,8 @@
-"""Dataclasses of arrays as `.npz` files, which hold no pickles."""
+"""Named arrays as `.npz` files, which hold no pickles."""
 
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ MAX_BYTES = 2**31 - 1
 """Most bytes of arrays in one file. It is also the most that one stored record can hold."""
 
 
-def save(path: Path, arrays: Any) -> None:
+def save(path: Path, arrays: Mapping[str, Any]) -> None:
     """Writes the file whole or not at all."""
     partial = path.with_name(f"{path.name}.partial")
     with partial.open("wb") as file:
-        np.savez_compressed(file, **vars(arrays))
+        np.savez_compressed(file, **arrays)
     partial.replace(path)
 
 

@@ -50,3 +50,8 @@ class FeatureOrigin:
     """The identity of the detector that computed them, if one of ours did."""
     classes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     """Names for the columns of "box_logits" and "detection_logits", without background, where known."""
+
+
+def class_probabilities(logits: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray, "rows classes"]:
+    logits = logits.astype(np.float32, copy=False)
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))

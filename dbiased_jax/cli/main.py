@@ -19,6 +19,7 @@ VERBS = {
     "predict": "photos, folders or graph lines in; graph lines out",
     "score": "score any model's graph lines against the truth",
     "convert": "turn annotations of any format into graph lines",
+    "export": "write a compact model, without optimiser state",
 }
 INTERRUPTED = 130
 

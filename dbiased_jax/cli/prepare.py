@@ -5,6 +5,13 @@ import logging
 from pathlib import Path
 
 from dbiased_jax.cli import source_options
+from dbiased_jax.datasets import writer
+from dbiased_jax.datasets.feature_files import FeatureFiles
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import detections
+from dbiased_jax.formats.completion import complete
+from dbiased_jax.formats.summary import summarise
+from dbiased_jax.graphs import GraphSet
 
 logger = logging.getLogger(__name__)
 
@@ -13,20 +20,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source_options.add_arguments(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: data/<format or source name>")
     parser.add_argument("--overwrite", action="store_true", help="replace a prepared set at --out")
+    parser.add_argument(
+        "--detector",
+        metavar="D",
+        help="for --photos: detr (the default), a folder of it, or a model_final.pth",
+    )
+    parser.add_argument(
+        "--short-side", type=int, metavar="N", help="photo size; default: 480 for detr, else 600"
+    )
+    parser.add_argument(
+        "--detections",
+        type=Path,
+        metavar="FILE",
+        help="another detector's boxes: graph lines or COCO results",
+    )
+    parser.add_argument("--no-features", action="store_true", help="take only their sizes from --photos")
     parser.add_argument("--features", type=Path, metavar="DIR", help="your own arrays: one .npz per image")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dbiased_jax.datasets import writer
-    from dbiased_jax.datasets.feature_files import FeatureFiles
-    from dbiased_jax.formats.completion import complete
-    from dbiased_jax.formats.summary import summarise
-
+    extracts = arguments.photos and not (arguments.features or arguments.no_features)
+    if not extracts and (arguments.detector or arguments.short_side or arguments.detections):
+        raise InputError(
+            "--detector, --short-side and --detections need --photos, and neither --features nor --no-features."
+        )
     is_generic = arguments.format in ("graphs", "coco")
     out = arguments.out or Path("data", arguments.source.resolve().stem if is_generic else arguments.format)
     writer.check_destination(out, arguments.overwrite)
     graph_set = complete(source_options.read(arguments))
-    source = FeatureFiles(arguments.features, graph_set.graphs) if arguments.features else None
+    source: writer.FeatureSource | None = None
+    if extracts:
+        source = _photo_features(arguments, graph_set)
+    elif arguments.features:
+        source = FeatureFiles(arguments.features, graph_set.graphs)
     print(summarise(graph_set), flush=True)
     writer.write(graph_set, out, source, arguments.overwrite)
     logger.info("The prepared set is in %s.", out)
+
+
+def _photo_features(arguments: argparse.Namespace, graph_set: GraphSet) -> writer.FeatureSource:
+    from dbiased_jax import jax_runtime
+    from dbiased_jax.detectors.extraction import PhotoFeatures
+    from dbiased_jax.detectors.loading import load_detector
+
+    given = detections.read(arguments.detections, graph_set) if arguments.detections else None
+    jax_runtime.tune()
+    detector = load_detector(arguments.detector or "detr", short_side=arguments.short_side)
+    return PhotoFeatures(detector, arguments.photos, graph_set, given)

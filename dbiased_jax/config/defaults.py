@@ -13,7 +13,7 @@ def defaults() -> ConfigDict:
     data.path = ""  # The prepared set, unless --data names one.
     data.generated_images = 0  # Without a prepared set, generate this many scenes in the run folder.
     data.train_on_validation = False  # Also train on the validation images, and skip validation.
-    data.use_features = True  # False trains on labels and boxes alone, even if the set has features.
+    data.boxes_only = False  # In PredCls, train on labels and boxes alone, even if the set has features.
     data.flip = False
     data.flip_swaps = ()  # Pairs of predicates that a flip exchanges, as (("left of", "right of"),).
     data.pairs_per_image = 1024

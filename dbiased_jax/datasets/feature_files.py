@@ -8,6 +8,7 @@ from dbiased_jax import array_files
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.formats import names, typed_json
+from dbiased_jax.formats.files import file_stamp
 from dbiased_jax.graphs import SceneGraph
 
 _KEYS = tuple(field.name for field in dataclasses.fields(ImageFeatures))
@@ -36,11 +37,6 @@ class FeatureFiles:
                 hint = names.suggestion(unknown[0], _KEYS) or f" The keys are {', '.join(_KEYS)}."
                 raise InputError(f"{self.where(graph)}: unknown array {unknown[0]!r}.{hint}")
             yield ImageFeatures(**arrays)
-
-
-def file_stamp(path: Path) -> bytes:
-    status = path.stat()
-    return f"{status.st_size} {status.st_mtime_ns}".encode()
 
 
 def _locate(folder: Path, graphs: Sequence[SceneGraph]) -> dict[str, Path]:

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from dbiased_jax import boxes
 from dbiased_jax.datasets.records import Example, RowShapes
 from dbiased_jax.errors import InputError
-from dbiased_jax.features import FeatureOrigin
+from dbiased_jax.features import FeatureOrigin, class_probabilities
 from dbiased_jax.graphs import Vocabulary, ordered_pairs
 
 # The reference resizes photos so. A few of the networks' inputs are in those pixels.
@@ -92,12 +92,12 @@ class Inputs:
         stored: RowShapes,
         origin: FeatureOrigin,
         vocabulary: Vocabulary,
-        use_features: bool = True,
+        boxes_only: bool = False,
         max_detections: int | None = None,
     ) -> "Inputs":
         fields = {role: field for role, field in _STORED_FIELDS[task].items() if field in stored}
-        if not use_features:
-            fields = {role: field for role, field in fields.items() if "feature" not in role}
+        if boxes_only and task == "predcls":
+            fields = {}
         if "pair_features" in fields:
             fields.pop("feature_map", None)
         if task == "sgdet" and "boxes" not in fields:
@@ -166,8 +166,3 @@ class Inputs:
             return sample
         confidence = class_probabilities(parts["logits"])[:, 1:].max(axis=1)
         return sample.with_objects(np.sort(np.argsort(-confidence, kind="stable")[: self.max_detections]))
-
-
-def class_probabilities(logits: Float[np.ndarray, "objects classes"]) -> Float[np.ndarray, "objects classes"]:
-    logits = logits.astype(np.float32)
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))

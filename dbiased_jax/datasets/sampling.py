@@ -54,7 +54,7 @@ class Sampler:
         if self.inputs.task == "sgdet":
             labels, overlaps = match_detections(sample.boxes, graph)
             foreground, related = _onto_detections(relations, overlaps, random)
-            limit = int(self._pair_limit(np.count_nonzero(labels), len(graph.relations)))
+            limit = int(self._pair_limit(int(np.count_nonzero(labels)), len(graph.relations)))
         else:
             labels, foreground, related = graph.labels, relations, relations[:, :2]
             limit = self.pairs_per_image

@@ -127,10 +127,10 @@ class _Writer:
             parts = [
                 index for shard, (_, index) in zip(shards, finished, strict=True) if shard.split == split
             ]
-            array_files.save(store.index_path(self._folder, split), Index.join(parts))
+            array_files.save(store.index_path(self._folder, split), vars(Index.join(parts)))
             if split != "test":
                 array_files.save(
-                    store.statistics_path(self._folder, split), Statistics.count(graphs, vocabulary)
+                    store.statistics_path(self._folder, split), vars(Statistics.count(graphs, vocabulary))
                 )
         with (self._folder / store.VOCABULARY).open("w", encoding="utf-8") as file:
             vocabulary_file.write(vocabulary, file)
@@ -183,7 +183,7 @@ class _Writer:
                 offset += len(record) + _RECORD_FRAME_BYTES
                 self._advance(len(record))
         index = Index.join(parts)
-        array_files.save(index_path, index)
+        array_files.save(index_path, vars(index))
         receipt = _Receipt(inputs.hexdigest(), content.hexdigest(), self._row_shapes or {})
         manifests.write(receipt_path, receipt)
         return receipt, index

@@ -17,7 +17,7 @@ from dbiased_jax.detectors.detr_network import DetrConfig, DetrOutputs, read_det
 from dbiased_jax.detectors.resnet import STRIDES
 from dbiased_jax.detectors.weights import Weights
 from dbiased_jax.errors import InputError
-from dbiased_jax.features import ImageFeatures
+from dbiased_jax.features import ImageFeatures, class_probabilities
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -76,7 +76,7 @@ class Detr(Detector):
         logits, fractions = np.asarray(outputs.logits)[:, self._columns], np.asarray(outputs.boxes)
         pixels = np.array(size, np.float32)
         query_boxes = selection.from_centres(fractions[:, :2] * pixels, fractions[:, 2:] * pixels)
-        kept = choose_queries(selection.softmax(logits), query_boxes)
+        kept = choose_queries(class_probabilities(logits), query_boxes)
         return dataclasses.replace(
             features,
             detection_boxes=query_boxes[kept],

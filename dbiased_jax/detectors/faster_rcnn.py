@@ -16,7 +16,7 @@ from dbiased_jax.detectors import pooling, rcnn_network, selection, torch_file
 from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector, Size, apply_module
 from dbiased_jax.detectors.resnet import STRIDES, cell_count
 from dbiased_jax.detectors.weights import Params, Weights
-from dbiased_jax.features import ImageFeatures
+from dbiased_jax.features import ImageFeatures, class_probabilities
 
 _PROPOSAL_STRIDES = (*STRIDES, 64)
 _CANDIDATES_PER_LEVEL = 6000
@@ -103,7 +103,7 @@ class FasterRcnn(Detector):
         proposals, _ = self.propose(outputs, size)
         logits, offsets = on_boxes(self._box_head, proposals)
         class_boxes = box_ops.clip(selection.decode(proposals[:, None], offsets / _OFFSET_SCALES), *size)
-        kept, labels = choose_detections(selection.softmax(logits), class_boxes)
+        kept, labels = choose_detections(class_probabilities(logits), class_boxes)
         return dataclasses.replace(
             features,
             detection_boxes=class_boxes[kept, labels],

@@ -44,7 +44,3 @@ def suppress(
             covered = box_ops.iou(boxes[waiting[0]], boxes[waiting[1:]]) > max_iou
         waiting = waiting[1:][~covered]
     return np.array(kept, np.intp)
-
-
-def softmax(logits: Float[np.ndarray, "boxes classes"]) -> Float[np.ndarray, "boxes classes"]:
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))

@@ -53,7 +53,8 @@ def first_as_validation(graphs: list[SceneGraph], count: int) -> list[SceneGraph
 
 def _with_sizes(graph_set: GraphSet) -> GraphSet:
     graphs = [
-        graph if graph.size else dataclasses.replace(graph, size=_extent(graph)) for graph in graph_set.graphs
+        graph if graph.size else dataclasses.replace(graph, size=box_extent(graph))
+        for graph in graph_set.graphs
     ]
     caveats = graph_set.caveats
     if guessed := sum(graph.size is None and len(graph.boxes) > 0 for graph in graph_set.graphs):
@@ -63,7 +64,7 @@ def _with_sizes(graph_set: GraphSet) -> GraphSet:
     return dataclasses.replace(graph_set, graphs=graphs, caveats=caveats)
 
 
-def _extent(graph: SceneGraph) -> tuple[int, int]:
+def box_extent(graph: SceneGraph) -> tuple[int, int]:
     width, height = np.ceil(graph.boxes[:, 2:].max(axis=0, initial=0)) + 1
     return int(width), int(height)
 

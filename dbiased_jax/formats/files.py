@@ -50,3 +50,9 @@ def require(source: Path, *patterns: str, unless: str | None = None) -> list[Pat
     if found := find(source, *patterns, unless=unless):
         return found
     raise InputError(f"{source}: holds no {' or '.join(patterns)}. Check the folder and --format.")
+
+
+def file_stamp(path: Path) -> bytes:
+    """Changes when the file does."""
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns}".encode()

@@ -64,16 +64,37 @@ def read(path: Path) -> GraphSet:
     return found.sorted_set(list(stream(path, Vocabulary((), ()), found.id_of)))
 
 
-def stream(path: Path, vocabulary: Vocabulary, on_unknown: OnUnknown | None = None) -> Iterator[SceneGraph]:
+def stream(
+    path: Path, vocabulary: Vocabulary, on_unknown: OnUnknown | None = None, *, objects_only: bool = False
+) -> Iterator[SceneGraph]:
     """Yields valid graphs one by one. After a fault it yields no more, looks for further faults, and raises.
 
     `on_unknown` is called at every use of a name outside the vocabulary; without it such a name is a fault.
     """
-    with open_text(path) as file, Faults() as faults:
+    with open_text(path) as file:
+        yield from _parse(_lines(path, file), vocabulary, on_unknown, objects_only)
+
+
+def from_record(
+    record: dict[str, Any], vocabulary: Vocabulary, on_unknown: OnUnknown | None = None
+) -> SceneGraph:
+    """The inverse of `to_record`, with the checks of `stream`. Values may also be NumPy's."""
+    text = msgspec.json.encode(record, enc_hook=lambda value: np.asarray(value).tolist()).decode()
+    [graph] = _parse([(f"image {record.get('id')!r}", text)], vocabulary, on_unknown)
+    return graph
+
+
+def _parse(
+    lines: Iterable[tuple[str, str]],
+    vocabulary: Vocabulary,
+    on_unknown: OnUnknown | None,
+    objects_only: bool = False,
+) -> Iterator[SceneGraph]:
+    with Faults() as faults:
         validator = Validator(faults, _LAYOUT)
         objects = _NameLookup("object", vocabulary.object_ids, _LAYOUT.label, on_unknown, faults)
         predicates = _NameLookup("predicate", vocabulary.predicate_ids, _LAYOUT.predicate, on_unknown, faults)
-        for position, (where, text) in enumerate(_lines(path, file)):
+        for position, (where, text) in enumerate(lines):
             if position == 0 and (text.startswith("[") or text == "{"):
                 raise InputError(
                     f"{where}: a JSON list or an indented document, not one whole object per line. "
@@ -84,6 +105,8 @@ def stream(path: Path, vocabulary: Vocabulary, on_unknown: OnUnknown | None = No
                 continue
             if position == 0:
                 _warn_of_ignored_fields(typed_json.decode(text, dict, where, faults) or {}, where)
+            if objects_only:
+                line.relations = []
             relations = np.empty((len(line.relations), 3), np.int64)
             relations[:, 0] = [relation.subject for relation in line.relations]
             relations[:, 1] = [relation.object for relation in line.relations]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from dbiased_jax.datasets.records import Example
-from dbiased_jax.datasets.samples import class_probabilities
 from dbiased_jax.errors import InputError
+from dbiased_jax.features import class_probabilities
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
 

@@ -68,7 +68,7 @@ class Architecture:
             encoder=encoder,
             roles=RoleLayer(self.role_gain, rectify=encoder.rectify_roles and not self.causal),
             union=UnionFeatures(self.pair_width, self.union_hidden),
-            pair_network=self._pair_network(),
+            pair_network=self._pair_network(),  # type: ignore[arg-type]
             frequency_bias=FrequencyBias(frequencies, self.single_classifier)
             if self.frequency_bias
             else None,

@@ -60,7 +60,7 @@ class Run:
     def save(self, folder: Path) -> None:
         with open_output(folder / _VOCABULARY, overwrite=True) as file:
             vocabulary_file.write(self.vocabulary, file)
-        array_files.save(folder / _STATISTICS, self.statistics)
+        array_files.save(folder / _STATISTICS, vars(self.statistics))
         manifests.write(
             folder / MANIFEST, _Manifest(loading.fields(self.config), self.inputs, self.data_fingerprint)
         )

@@ -38,7 +38,7 @@ def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
         description.row_shapes,
         description.origin,
         prepared.vocabulary,
-        data.use_features,
+        data.boxes_only,
         data.max_detections,
     )
     statistics = prepared.statistics(training_splits(data.train_on_validation, prepared))

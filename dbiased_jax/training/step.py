@@ -61,8 +61,9 @@ def make_train_step(run: Run, devices: list[Any] | None = None) -> TrainStep:
 
         def local_loss(params: Any) -> tuple[Array, tuple[Losses, Variables]]:
             variables = {**state.variables, "params": params}
-            outputs, averages = model.apply(variables, batch, True, rngs={"dropout": key}, mutable="averages")
-            losses = objective(*outputs, batch)
+            applied: Any = model.apply(variables, batch, True, rngs={"dropout": key}, mutable="averages")
+            (scene, relations), averages = applied
+            losses = objective(scene, relations, batch)
             return losses["total"], (losses, averages)
 
         params = state.variables["params"]

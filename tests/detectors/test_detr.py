@@ -6,7 +6,7 @@ import pytest
 from dbiased_jax import photos
 from dbiased_jax.detectors import detector
 from dbiased_jax.detectors.detr import MIN_SCORE, choose_queries
-from dbiased_jax.detectors.selection import softmax
+from dbiased_jax.features import class_probabilities
 
 # From DetrForObjectDetection of transformers 5.27.1, on the photos at their own size and without padding.
 # Its boxes end one past their last pixel.
@@ -47,7 +47,7 @@ def test_classes_are_the_80_of_coco(detr):
 @pytest.mark.parametrize("name", VERIFIED)
 def test_detections_match_transformers(detr, shared, name):
     [found] = detr.extract([photos.load(shared / "data/photos" / name)], [None])
-    probabilities = softmax(found.detection_logits)[:, 1:]
+    probabilities = class_probabilities(found.detection_logits)[:, 1:]
     assert (probabilities.max(axis=1) > 0.95).sum() == len(VERIFIED[name])
     for row, (label, score, box) in enumerate(VERIFIED[name]):
         assert detr.classes[probabilities[row].argmax()] == label

@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from dbiased_jax import boxes as box_ops
-from dbiased_jax.detectors.selection import softmax
+from dbiased_jax.features import class_probabilities
 
 pytestmark = pytest.mark.parity
 
@@ -73,7 +73,9 @@ def test_detections(rcnn, network_run, expected):
     assert_close(found.detection_class_boxes[rows], expected["detections.boxes_per_class"], PIXELS)
     np.testing.assert_array_equal(found.detection_class_boxes[rows, labels], found.detection_boxes[rows])
     assert_close(found.detection_logits[rows], expected["detections.logits"], OWN_BOXES)
-    assert_close(softmax(found.detection_logits)[rows, labels], expected["detections.scores"], OWN_BOXES)
+    assert_close(
+        class_probabilities(found.detection_logits)[rows, labels], expected["detections.scores"], OWN_BOXES
+    )
     assert_close(found.detection_features[rows], expected["detections.box_features"], OWN_BOXES)
 
 

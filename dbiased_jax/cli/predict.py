@@ -1,0 +1,77 @@
+"""`predict`: photos, folders or graph lines in; graph lines out."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from tqdm import tqdm
+
+from dbiased_jax import photos
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import graph_lines
+from dbiased_jax.formats.output import open_output
+from dbiased_jax.inference.selection import READABLE, SCORABLE
+
+logger = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        f"With photos or --draw, graphs are short: {READABLE.top_k} relations of score {READABLE.threshold} or "
+        f"more. For graph lines alone they hold the best {SCORABLE.top_k}, ready for `score`."
+    )
+    parser.add_argument(
+        "inputs", type=Path, nargs="+", metavar="INPUT", help="photos, folders or graph lines"
+    )
+    parser.add_argument(
+        "--workdir", type=Path, metavar="RUN", help="a run or export; default: the bundled model"
+    )
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument("--draw", type=Path, metavar="DIR", help="also write a picture of each graph")
+    parser.add_argument("--overwrite", action="store_true", help="replace existing results")
+    parser.add_argument("--top-k", type=int, metavar="K", help="most relations in a graph")
+    parser.add_argument("--threshold", type=float, metavar="T", help="least product of a relation's scores")
+    parser.add_argument("--min-score", type=float, metavar="S", help="least score of a detected object")
+    parser.add_argument("--photos", type=Path, metavar="DIR", help="the photos of the graph lines")
+    parser.add_argument("--features", type=Path, metavar="DIR", help="their feature files, as for prepare")
+    parser.add_argument("--detector", metavar="D", help="detr (the default), a folder of it, or a .pth file")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from dbiased_jax.inference.files import InputFiles, drawing_paths
+    from dbiased_jax.inference.predictor import Predictor
+    from dbiased_jax.reports.drawing import draw
+
+    with open_output(arguments.out, arguments.overwrite) as file:
+        predictor = Predictor(arguments.workdir, detector=arguments.detector, min_score=arguments.min_score)
+        inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features)
+        photo_paths = {path.resolve() for _, path in inputs.jobs if path}
+        selection = (READABLE if photo_paths or arguments.draw else SCORABLE).changed(
+            arguments.top_k, arguments.threshold
+        )
+        drawings = drawing_paths(inputs.ids, arguments.draw, arguments.overwrite) if arguments.draw else {}
+        if photo_paths & {path.resolve() for path in drawings.values()}:
+            raise InputError("a drawing would replace one of the photos. Choose another --draw folder.")
+        if drawings:
+            arguments.draw.mkdir(parents=True, exist_ok=True)
+        requests = tqdm(
+            inputs.requests(), "Predicting", len(inputs.jobs), leave=False, unit="image", disable=None
+        )
+        for request, graph, _ in predictor.predict(requests, selection):
+            graph_lines.write([graph], predictor.vocabulary, file)
+            if drawings:
+                draw(
+                    graph,
+                    predictor.vocabulary,
+                    request.photo and photos.load(request.photo),
+                    drawings[graph.id],
+                )
+
+    if left_out := predictor.perception.left_out:
+        listing = ", ".join(f"{name} ({count})" for name, count in left_out.most_common())
+        logger.warning("Left out, as the model does not know these classes: %s.", listing)
+    if inputs.failures:
+        logger.error(
+            "%d of %d photos could not be read. The others are done.", inputs.failures, len(inputs.jobs)
+        )
+    return 1 if inputs.failures else 0

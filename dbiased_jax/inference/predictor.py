@@ -1,0 +1,172 @@
+"""Scene graphs from photos or boxes, with a trained run or with the bundled model."""
+
+import collections
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from dbiased_jax import jax_runtime, photos
+from dbiased_jax.datasets.packing import pack
+from dbiased_jax.datasets.records import Example
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import graph_lines
+from dbiased_jax.graphs import SceneGraph
+from dbiased_jax.inference import forward
+from dbiased_jax.inference.decoding import Decoding
+from dbiased_jax.inference.engine import Engine
+from dbiased_jax.inference.perception import Perception
+from dbiased_jax.inference.selection import READABLE, SCORABLE, Selection, drop_weak_objects
+from dbiased_jax.runs.run import Run
+from dbiased_jax.runs.weights import load_variables
+
+BUNDLED_MODEL = Path(__file__).parents[1] / "bundled_model"
+MIN_OBJECT_SCORE = 0.8
+
+PathLike = str | os.PathLike[str]
+
+
+class Request(NamedTuple):
+    example: Example
+    given: SceneGraph | None = None
+    """The user's own boxes, which come back as they were. None where a detector found them."""
+    photo: Path | None = None
+
+
+class Prediction(NamedTuple):
+    request: Request
+    graph: SceneGraph
+    rows: np.ndarray
+    """Each object's position among the boxes that the model saw."""
+
+
+class Predictor:
+    """Call it with a photo, with labelled boxes, or with both.
+
+    Args:
+        workdir: A run folder or an export. By default, the bundled model trained on VRD.
+        detector: "detr", a folder with its files, or a Faster R-CNN's checkpoint. It is loaded on first use.
+        min_score: A detected object needs this score, or in SGCls and SGDet a relation, to be listed.
+    """
+
+    def __init__(
+        self,
+        workdir: PathLike | None = None,
+        *,
+        detector: PathLike | None = None,
+        min_score: float | None = None,
+    ) -> None:
+        self._min_score = MIN_OBJECT_SCORE if min_score is None else min_score
+        if not 0 <= self._min_score <= 1:
+            raise InputError(f"the least object score is {min_score}; it must be from 0 to 1.")
+        jax_runtime.tune()
+        folder = BUNDLED_MODEL if workdir is None else Path(workdir)
+        self.run = Run.open(folder)
+        self.vocabulary = self.run.vocabulary
+        self.perception = Perception(self.run, detector and os.fspath(detector), self._min_score)
+        self._engine = Engine(self.run, jax.local_devices()[:1])
+        self._variables = self._engine.place(load_variables(folder, self.run))
+        self._decoding = Decoding.of(self.run)
+
+    def __call__(
+        self,
+        photo: PathLike | photos.Photo | None = None,
+        objects: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        size: tuple[int, int] | None = None,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        embeddings: bool = False,
+        draw: PathLike | None = None,
+    ) -> dict[str, Any]:
+        """One graph line, as a dict.
+
+        Args:
+            photo: A path, or RGB pixels as uint8 of shape (height, width, 3).
+            objects: Your own boxes, as `{"label": "person", "box": [x1, y1, x2, y2]}`, with an optional "score".
+            size: Width and height of the image that `objects` refer to, if that is not the photo.
+            top_k: Most relations. By default 10 for a photo or a drawing, else 100.
+            threshold: The least product of a relation's three scores. By default 0.15 there, else 0.
+            embeddings: Adds a NumPy array under "embedding" to each object and relation.
+            draw: Where to write a PNG of the boxes and the graph.
+        """
+        image_id, pixels = "image", photo
+        if isinstance(photo, str | os.PathLike):
+            image_id, pixels = os.fspath(photo), photos.load(Path(photo))
+        assert pixels is None or not isinstance(pixels, str | os.PathLike)
+        pixels = None if pixels is None else np.asarray(pixels)
+        if objects is not None:
+            record = {
+                "id": image_id,
+                "objects": objects,
+                **dict(zip(("width", "height"), size or (), strict=False)),
+            }
+            given = graph_lines.from_record(record, self.perception.given_vocabulary, self.on_unknown)
+            request = self.request(given, pixels)
+        elif pixels is not None:
+            request = Request(self.perception.of_photo(image_id, pixels))
+        else:
+            raise InputError("give a photo, objects, or both.")
+        selection = SCORABLE if pixels is None and draw is None else READABLE
+        [prediction] = self.predict([request], selection.changed(top_k, threshold))
+        if draw is not None:
+            from dbiased_jax.reports import drawing
+
+            drawing.draw(prediction.graph, self.vocabulary, pixels, Path(draw))
+        result = graph_lines.to_record(prediction.graph, self.vocabulary)
+        if embeddings:
+            for field, vectors in zip(("objects", "relations"), self._embeddings(prediction), strict=True):
+                for entry, vector in zip(result[field], vectors, strict=True):
+                    entry["embedding"] = vector
+        return result
+
+    @property
+    def on_unknown(self) -> graph_lines.OnUnknown | None:
+        """SGCls names the boxes itself, so there any label will do."""
+        return (lambda kind, name: 1) if self.run.config.task == "sgcls" else None
+
+    def request(self, given: SceneGraph, pixels: photos.Photo | None) -> Request:
+        example = self.perception.of_boxes(given, pixels)
+        return Request(
+            example, given if pixels is None else dataclasses.replace(given, size=example.graph.size)
+        )
+
+    def predict(self, requests: Iterable[Request], selection: Selection) -> Iterator[Prediction]:
+        """Many images, in order and in batches."""
+        waiting: collections.deque[Request] = collections.deque()
+
+        def examples() -> Iterator[Example]:
+            for request in requests:
+                waiting.append(request)
+                yield request.example
+
+        task = self.run.config.task
+        for example, scores in self._engine.score_pairs(self._variables, examples()):
+            request, scores = waiting.popleft(), self._decoding(scores)
+            source = request.given or example.graph
+            if task != "sgdet":
+                weights = 1 if source.object_scores is None else source.object_scores
+                scores = dataclasses.replace(
+                    scores, boxes=source.boxes, object_scores=scores.object_scores * weights
+                )
+            graph, rows = selection.graph(source, scores), np.arange(len(scores.labels))
+            if request.given is None:
+                graph, rows = drop_weak_objects(graph, self._min_score)
+            yield Prediction(request, graph, rows)
+
+    def _embeddings(self, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
+        pairs = prediction.rows[prediction.graph.relations[:, :2]]
+        sample = self.run.inputs.view(prediction.request.example).with_pairs(pairs)
+        shape = self._engine.shape([[sample]])._replace(pairs=1).grown(0, max(len(pairs), SCORABLE.top_k))
+        batch = jax.tree.map(lambda values: values[0], pack([[sample]], shape, self.run.inputs))
+        objects, relations = jax.device_get(self._embed(self._variables, batch))
+        return objects[prediction.rows], relations[: len(pairs)]
+
+    @functools.cached_property
+    def _embed(self) -> Any:
+        return jax.jit(functools.partial(forward.embed, self.run.model()))

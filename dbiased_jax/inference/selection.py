@@ -1,0 +1,63 @@
+"""Chooses, among all scored pairs, the graph that a user gets."""
+
+import dataclasses
+
+import numpy as np
+
+from dbiased_jax.errors import InputError
+from dbiased_jax.graphs import SceneGraph
+from dbiased_jax.metrics.ranking import PairScores, top_relations
+
+
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    top_k: int
+    threshold: float
+    """The least product of a relation's three scores."""
+    both_directions: bool
+    """Whether (a, b) and (b, a) may both appear. For a reader, the second mostly repeats the first."""
+
+    def __post_init__(self) -> None:
+        if self.top_k < 0 or not 0 <= self.threshold <= 1:
+            raise InputError("top-k must be at least 0, and the threshold from 0 to 1.")
+
+    def changed(self, top_k: int | None, threshold: float | None) -> "Selection":
+        return Selection(
+            self.top_k if top_k is None else top_k,
+            self.threshold if threshold is None else threshold,
+            self.both_directions,
+        )
+
+    def graph(self, source: SceneGraph, scores: PairScores) -> SceneGraph:
+        relations, probabilities = top_relations(scores, 2 * self.top_k, self.threshold)
+        rows = np.arange(len(relations))
+        if not self.both_directions:
+            rows = np.sort(np.unique(np.sort(relations[:, :2], axis=1), axis=0, return_index=True)[1])
+        return dataclasses.replace(
+            source,
+            boxes=scores.boxes,
+            labels=scores.labels,
+            object_scores=scores.object_scores,
+            relations=relations[rows[: self.top_k]],
+            relation_scores=probabilities[rows[: self.top_k]],
+        )
+
+
+READABLE = Selection(top_k=10, threshold=0.15, both_directions=False)
+SCORABLE = Selection(top_k=100, threshold=0.0, both_directions=True)
+"""All that the graph-constrained metrics look at."""
+
+
+def drop_weak_objects(graph: SceneGraph, min_score: float) -> tuple[SceneGraph, np.ndarray]:
+    """Keeps the confident objects and those in a relation, and gives their old positions."""
+    assert graph.object_scores is not None
+    kept = np.union1d(np.flatnonzero(graph.object_scores >= min_score), graph.relations[:, :2])
+    relations = np.column_stack([np.searchsorted(kept, graph.relations[:, :2]), graph.relations[:, 2]])
+    narrowed = dataclasses.replace(
+        graph,
+        boxes=graph.boxes[kept],
+        labels=graph.labels[kept],
+        object_scores=graph.object_scores[kept],
+        relations=relations.astype(np.int32),
+    )
+    return narrowed, kept
