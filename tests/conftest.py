@@ -7,6 +7,7 @@ from hypothesis import settings
 # Four CPU devices exercise pmap without an accelerator. Set before JAX starts.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
 os.environ["NO_GCE_CHECK"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -27,3 +28,13 @@ def shared():
     if not (folder / "golden").is_dir():
         skip_or_fail(f"no reference data in {folder}; set DBIASED_TEST_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small prepared set of generated scenes, with features for all three tasks."""
+    from dbiased_jax.datasets import generated, store, writer
+
+    source, folder = generated.GeneratedScenes(120), tmp_path_factory.mktemp("scenes") / "set"
+    writer.write(source.graph_set, folder, source)
+    return store.PreparedSet(folder)

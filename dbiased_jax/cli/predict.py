@@ -63,7 +63,7 @@ def run(arguments: argparse.Namespace) -> int:
                 draw(
                     graph,
                     predictor.vocabulary,
-                    request.photo and photos.load(request.photo),
+                    photos.load(request.photo) if request.photo else None,
                     drawings[graph.id],
                 )
 

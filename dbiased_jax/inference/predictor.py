@@ -68,7 +68,7 @@ class Predictor:
         folder = BUNDLED_MODEL if workdir is None else Path(workdir)
         self.run = Run.open(folder)
         self.vocabulary = self.run.vocabulary
-        self.perception = Perception(self.run, detector and os.fspath(detector), self._min_score)
+        self.perception = Perception(self.run, os.fspath(detector) if detector else None, self._min_score)
         self._engine = Engine(self.run, jax.local_devices()[:1])
         self._variables = self._engine.place(load_variables(folder, self.run))
         self._decoding = Decoding.of(self.run)

@@ -8,6 +8,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import msgspec
@@ -67,9 +68,9 @@ class Loop:
         )
         return TrainState(variables, jax.tree.unflatten(jax.tree.structure(template.optimizer), moments))
 
-    def run(self, state: TrainState, batches: Iterator[Batch]) -> TrainState:
+    def run(self, state: TrainState, batches: Iterator[Batch], devices: list[Any]) -> TrainState:
         config, progress = self._run.config, self.progress
-        train_step, state = make_train_step(self._run), replicate(state)
+        train_step, state = make_train_step(self._run, devices), replicate(state, devices)
         resumed_at = progress.step + 1 if progress.step else None
         with (
             SummaryWriter(str(self._workdir / "tensorboard"), purge_step=resumed_at) as self._board,

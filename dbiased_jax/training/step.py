@@ -50,7 +50,7 @@ def make_initializer(run: Run, vectors: WordVectors | None = None) -> Callable[[
     return jax.jit(initialize)
 
 
-def make_train_step(run: Run, devices: list[Any] | None = None) -> TrainStep:
+def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
     """The step takes a batch with a device axis, and donates the state."""
     model, objective = run.model(), make_objective(run)
     optimizer = make_optimizer(run.config.optimizer)
@@ -82,6 +82,6 @@ def make_train_step(run: Run, devices: list[Any] | None = None) -> TrainStep:
     )
 
 
-def replicate(state: TrainState, devices: list[Any] | None = None) -> TrainState:
-    mesh = jax.sharding.Mesh(devices or jax.devices(), [DEVICE_AXIS])
+def replicate(state: TrainState, devices: list[Any]) -> TrainState:
+    mesh = jax.sharding.Mesh(devices, [DEVICE_AXIS])
     return jax.device_put(state, jax.NamedSharding(mesh, jax.P()))

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 from pathlib import Path
+from typing import Any
 
 import jax
 from ml_collections import ConfigDict
@@ -32,9 +33,12 @@ logger = logging.getLogger(__name__)
 METRICS = "metrics.json"
 
 
-def train(config: ConfigDict, workdir: Path, data: Path | None = None) -> Scores | None:
+def train(
+    config: ConfigDict, workdir: Path, data: Path | None = None, devices: list[Any] | None = None
+) -> Scores | None:
     """Gives the test scores, or None for a set without test relations."""
     jax_runtime.tune()
+    devices = devices or jax.devices()
     if not (workdir / MANIFEST).exists() and any(
         (workdir / n).exists() for n in (METRICS, checkpoints.FOLDER)
     ):
@@ -47,7 +51,7 @@ def train(config: ConfigDict, workdir: Path, data: Path | None = None) -> Scores
         prepared = prepared or _generated_data(config.data.generated_images, workdir / "data")
         run, state = _set_up(config, prepared, workdir)
         logger.info(settings.describe(run))
-        engine = Engine(run)
+        engine = Engine(run, devices)
 
         def score(split: str, variables: Variables) -> Scores:
             evaluation = Evaluation(run, prepared, split)
@@ -66,9 +70,9 @@ def train(config: ConfigDict, workdir: Path, data: Path | None = None) -> Scores
                 logger.info("Resuming after step %s.", f"{start:,}")
                 state = loop.restore(jax.eval_shape(make_initializer(run), 0))
             with contextlib.closing(
-                Feed(run, prepared).batches(range(start, steps), jax.device_count())
+                Feed(run, prepared).batches(range(start, steps), len(devices))
             ) as batches:
-                loop.run(state, batches)
+                loop.run(state, batches, devices)
         progress = loop.progress
         logger.info("Stopped at step %s: %s.", f"{progress.step:,}", loop.stop_reason)
 

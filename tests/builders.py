@@ -1,0 +1,71 @@
+"""Small inputs that several test modules need."""
+
+import json
+
+import jax
+import numpy as np
+
+from dbiased_jax.cli.main import main
+from dbiased_jax.config import loading
+from dbiased_jax.datasets import pipeline
+from dbiased_jax.datasets.packing import Shape, pack
+from dbiased_jax.datasets.samples import Inputs, Sample
+from dbiased_jax.graphs import SceneGraph, ordered_pairs
+
+
+def config_of(name, **fields):
+    """`train__steps=5` stands for --config.train.steps=5."""
+    return loading.load(name, flags_of(**fields))
+
+
+def flags_of(**fields):
+    return [f"--config.{field.replace('__', '.')}={value}" for field, value in fields.items()]
+
+
+def command(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def random_boxes(count, random, side=100):
+    corner = random.uniform(0, 0.6 * side, (count, 2))
+    return np.hstack([corner, corner + random.uniform(2, 0.39 * side, (count, 2))]).astype(np.float32)
+
+
+def graph_of(boxes, labels, relations=(), name="image", size=(100, 100), split="train"):
+    return SceneGraph(
+        name,
+        np.array(boxes, np.float32).reshape(-1, 4),
+        np.array(labels, np.int32),
+        np.array(relations, np.int32).reshape(-1, 3),
+        size,
+        split,
+    )
+
+
+def sample_of(count, random, **parts):
+    return Sample(
+        (100, 100), random_boxes(count, random), np.ones(count, np.int32), ordered_pairs(count), **parts
+    )
+
+
+def batch_of(samples, shape=None, inputs=None):
+    """For one device, without the device axis."""
+    packed = pack(
+        [samples], shape or Shape(4, 32, 256), inputs or Inputs("predcls", {}), feature_type=np.float32
+    )
+    return jax.tree.map(lambda values: jax.numpy.asarray(values[0]), packed)
+
+
+def read_examples(prepared, split, count=None):
+    index = prepared.index([split])
+    images = np.arange(len(index.objects))[:count]
+    return list(pipeline.examples(prepared, index, images, prepared.description.row_shapes))
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
+    return path

@@ -1,0 +1,76 @@
+"""Networks learn on the quick start's scenes, and beat the frequency prior on held-out ones."""
+
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from dbiased_jax.config.variants import ENCODERS
+from dbiased_jax.datasets import generated, writer
+from dbiased_jax.graphs import TASKS
+from dbiased_jax.inference.engine import Engine
+from dbiased_jax.inference.evaluation import evaluate
+from dbiased_jax.losses.cogtree import leaves
+from dbiased_jax.runs.run import Run
+from dbiased_jax.runs.weights import load_variables
+from dbiased_jax.training.train import train
+from tests.builders import config_of, read_examples
+
+# `pytest -m slow` runs the other combinations.
+QUICK = [("motifs", "sgcls"), ("vctree", "sgdet"), ("transformer", "sgdet"), ("sg", "predcls")]
+
+
+@pytest.fixture(scope="session")
+def quickstart_data(tmp_path_factory):
+    source = generated.GeneratedScenes(config_of("quickstart").data.generated_images)
+    folder = tmp_path_factory.mktemp("quickstart") / "set"
+    writer.write(source.graph_set, folder, source)
+    return folder
+
+
+def trained(variants, workdir, data, **fields):
+    return train(config_of(f"quickstart:{variants}", **fields), workdir, data, jax.devices()[:1]).metrics
+
+
+@pytest.mark.parametrize(
+    ("encoder", "task"),
+    [pytest.param(e, t, marks=() if (e, t) in QUICK else pytest.mark.slow) for e in ENCODERS for t in TASKS],
+)
+def test_each_encoder_learns_each_task_without_reading_test_labels(
+    quickstart_data, scenes, tmp_path, encoder, task
+):
+    metrics = trained(f"{encoder},{task}", tmp_path, quickstart_data)
+    prior = evaluate(tmp_path, prior=True).metrics
+    print(f"\n{encoder} {task}: Mean {metrics['Mean']:.1f}, prior {prior['Mean']:.1f}")
+    assert metrics["Mean"] > prior["Mean"] + 15
+    assert metrics["R@20"] > prior["R@20"] + 15
+
+    def scrambled(example):
+        graph = example.graph
+        changes = {"labels": graph.labels % 12 + 1, "relations": graph.relations[:0]}
+        if task == "sgdet":
+            changes["boxes"] = graph.boxes[::-1] / 2
+        return example._replace(graph=dataclasses.replace(graph, **changes))
+
+    run, examples = Run.open(tmp_path), read_examples(scenes, "test")
+    engine, variables = Engine(run, jax.devices()[:1]), load_variables(tmp_path, run)
+    honest, blind = (
+        [dataclasses.astuple(scores) for _, scores in engine.score_pairs(variables, stream)]
+        for stream in (examples, map(scrambled, examples))
+    )
+    is_same = all(map(np.array_equal, jax.tree.leaves(honest), jax.tree.leaves(blind)))
+    assert is_same == (task != "predcls")
+
+
+def test_the_baselines_train_and_lift_the_tail(quickstart_data, tmp_path):
+    short = {"train__steps": 200}
+    plain = trained("plain", tmp_path / "plain", quickstart_data, **short)
+    for variant in ("cogtree", "logit_adjustment", "resampling", "tde"):
+        extra = {"loss__cogtree_run": tmp_path / "plain"} if variant == "cogtree" else {}
+        metrics = trained(variant, tmp_path / variant, quickstart_data, **short, **extra)
+        assert metrics["tail_mR@50"] > plain["tail_mR@50"], variant
+    tree = json.loads(Run.open(tmp_path / "cogtree").config.loss.cogtree)
+    assert sorted(leaves(tree)) == sorted(generated.VOCABULARY.predicates)
+    assert any(node[0] == "near" and "chasing" in leaves(node) for node in tree)

@@ -1,0 +1,103 @@
+import jax
+import numpy as np
+import optax
+import pytest
+
+from dbiased_jax.datasets.packing import Shape, pack
+from dbiased_jax.datasets.sampling import Sampler
+from dbiased_jax.training.optimizer import Plateau, learning_rate, make_optimizer
+from dbiased_jax.training.settings import plan_run
+from dbiased_jax.training.step import Clock, make_initializer, make_train_step, replicate
+from tests.builders import config_of, read_examples
+
+TREE = '[["on",["riding","standing on"]],["under",["carrying","hiding under"]],["near","chasing"],"talking to","in","held by","playing in"]'
+
+
+def set_up(name, scenes):
+    fields = {
+        "model__dropout": 0,
+        "model__frequency_bias": True,
+        "data__boxes_only": False,
+        "loss__cogtree": TREE,
+    }
+    # Adam would turn rounding noise in a zero gradient into a full step.
+    run = plan_run(config_of(name, optimizer__name="sgd", optimizer__learning_rate=1, **fields), scenes)
+    sampler = Sampler(run.inputs, 1024, 256)
+    samples = [
+        sampler.draw(example, np.random.default_rng(0)) for example in read_examples(scenes, "train", 5)
+    ]
+    return run, jax.device_get(make_initializer(run)(0)), samples
+
+
+def one_step(run, state, shares, shape):
+    devices = jax.devices()[: len(shares)]
+    batch = pack(shares, shape, run.inputs, train=True)
+    return jax.device_get(make_train_step(run, devices)(replicate(state, devices), batch, Clock(0, 100, 600)))
+
+
+@pytest.mark.parametrize("variants", ["motifs,sgdet", "vctree,tde", "sg,sgcls,cogtree"])
+def test_the_update_is_the_same_on_any_devices_and_with_any_padding(scenes, variants):
+    run, state, samples = set_up(f"quickstart:{variants}", scenes)
+    expected = one_step(run, state, [samples], Shape(5, 64, 512, 6, 8))
+    moved = jax.tree.map(lambda a, b: np.abs(a - b).max(), expected[0].variables, state.variables)
+    assert np.median(jax.tree.leaves(moved)) > 1e-3
+    for shares, shape in [
+        ([samples[:3], samples[3:]], Shape(3, 40, 384, 8, 8)),
+        ([samples[:2], samples[2:4], [], samples[4:]], Shape(4, 72, 320, 6, 11)),
+    ]:
+        found = one_step(run, state, shares, shape)
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), found, expected)
+
+
+def test_a_batch_without_objects_or_pairs_is_harmless(scenes):
+    run, state, samples = set_up("quickstart:vctree,sgdet", scenes)
+    lone = samples[0]._replace(pairs=np.zeros((0, 2), int), predicates=None)
+    for share in ([], [lone]):
+        after, scalars = one_step(run, state, [share], Shape(1, 16, 64, 6, 8))
+        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((after, scalars)))
+        assert scalars["loss/reweighted"] == scalars["loss/kl"] == 0
+
+
+@pytest.mark.parametrize("encoder", ["motifs", "vctree", "transformer", "sg"])
+def test_the_step_lowers_for_accelerators_without_host_callbacks(scenes, encoder):
+    run = plan_run(config_of(f"quickstart:{encoder},sgdet"), scenes)
+    state, batch = (
+        jax.eval_shape(make_initializer(run), 0),
+        pack([[]] * 2, Shape(2, 16, 64, 6, 8), run.inputs, True),
+    )
+    traced = jax.jit(make_train_step(run, jax.devices()[:2])).trace(state, batch, Clock(0, 0, 1))
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "all_reduce" in text
+        assert not any(word in text for word in ("callback", "stablehlo.send", "stablehlo.recv", "infeed"))
+
+
+def test_sgd_clips_then_decays_all_but_biases_then_adds_momentum():
+    optimizer = make_optimizer(config_of("vg150").optimizer)
+    params = {"kernel": np.array([100.0]), "reweighted_bias": np.array([100.0])}
+    gradients = {"kernel": np.array([6.0]), "reweighted_bias": np.array([8.0])}
+    first, state = optimizer.update(gradients, optimizer.init(params), params)
+    second, _ = optimizer.update(gradients, state, params)
+    np.testing.assert_allclose(jax.tree.leaves(first), [[3 + 0.01], [4]], rtol=1e-6)
+    np.testing.assert_allclose(
+        jax.tree.leaves(second), jax.tree.leaves(optax.tree.scale(1.9, first)), rtol=1e-6
+    )
+
+
+def test_learning_rates():
+    paper, cosine = config_of("vg150").optimizer, config_of("base", optimizer__warmup_steps=0).optimizer
+    rates = [learning_rate(paper, step, 50_000) for step in (0, 250, 500, 49_999)]
+    np.testing.assert_allclose(rates, [0.001, 0.0055, 0.01, 0.01], rtol=1e-5)
+    shares = [learning_rate(cosine, step, 100) / cosine.learning_rate for step in (0, 50, 100)]
+    np.testing.assert_allclose(shares, [1, 0.5, 0], atol=1e-6)
+
+
+def test_two_validations_without_gain_cut_the_rate_and_the_third_cut_stops():
+    plateau, decays = Plateau(), []
+    for figure in [60, 60.05, 61, 61.05, 61.09, 50, 62, 62, 62, 62, 62]:
+        assert not plateau.exhausted
+        plateau.observe(figure)
+        decays.append(plateau.decays)
+    assert decays == [0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 3]
+    assert plateau.exhausted
+    assert plateau.factor == pytest.approx(0.001)
