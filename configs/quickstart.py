@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config.model.embedding_width = 16
     config.model.pair_width = 64
     config.model.union_hidden = 64
+    config.model.map_width = 4
     config.model.feed_forward = 64
     config.optimizer.learning_rate = 0.01
     config.train.batch_size = 8

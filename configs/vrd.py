@@ -8,4 +8,10 @@ from dbiased_jax.config.defaults import defaults
 def get_config() -> ConfigDict:
     config = defaults()
     config.data.path = "data/vrd"
+    config.data.train_on_validation = True  # The settings below were chosen by cross-validation.
+    config.data.flip = True
+    config.data.flip_swaps = (("on the left of", "on the right of"),)
+    config.model.hidden = 32
+    config.model.pair_width = 128
+    config.train.keep = "latest"
     return config

@@ -1,12 +1,15 @@
 """Sums that span devices, so that the device count never changes a result."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
-def total(value: Array, axis_name: str | None) -> Array:
-    return value if axis_name is None else jax.lax.psum(value, axis_name)
+def total(value: Any, axis_name: str | None) -> Any:
+    """Adds up an array, or a tree of them. On one device XLA would still copy every array."""
+    return value if axis_name is None or jax.lax.axis_size(axis_name) == 1 else jax.lax.psum(value, axis_name)
 
 
 def divide(numerator: Array, denominator: Array) -> Array:

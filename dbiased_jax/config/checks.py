@@ -40,6 +40,8 @@ def check(config: ConfigDict) -> None:
     model, loss = config.model, config.loss
     if model.encoder in ("transformer", "sg") and model.hidden % model.heads:
         raise InputError(f"config.model.hidden ({model.hidden}) must be a multiple of heads ({model.heads}).")
+    if model.union_hidden % model.union_groups or model.pair_width % model.union_groups:
+        raise InputError("config.model.union_groups must divide both union_hidden and pair_width.")
     if model.encoder == "vctree" and model.hidden % 2:
         raise InputError("config.model.hidden must be even for vctree, whose two passes share it.")
     if loss.method == "tde" and model.encoder not in ("motifs", "vctree"):

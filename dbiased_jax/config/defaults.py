@@ -31,6 +31,8 @@ def defaults() -> ConfigDict:
     model.word_vectors = ""  # A GloVe text file from which class embeddings start.
     model.pair_width = 256  # Union and pair features.
     model.union_hidden = 128  # The hidden layer that makes union features.
+    model.union_groups = 1  # Its output layer is split into this many blocks, at that much less cost.
+    model.map_width = 32  # Channels to which the feature map is projected before pooling.
     model.heads = 2  # This and the next three are for transformer and sg.
     model.feed_forward = 128
     model.object_layers = 1

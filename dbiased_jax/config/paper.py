@@ -41,6 +41,7 @@ def paper_config() -> ConfigDict:
             "model.word_vectors": "data/glove.6B.200d.txt",
             "model.pair_width": 4096,
             "model.union_hidden": 256,
+            "model.union_groups": 8,
             "model.heads": 8,
             "model.feed_forward": 2048,
             "model.object_layers": 4,

@@ -1,5 +1,6 @@
 """Packs samples into a batch of a given shape."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from dbiased_jax.batch import Batch, Images, Objects, Pairs
 from dbiased_jax.datasets.samples import Inputs, Sample
+
+_ALIGNMENT = 64
 
 
 class Shape(NamedTuple):
@@ -76,7 +79,10 @@ def _fill(target: np.ndarray | None, rows: tuple[int, slice], values: np.ndarray
 
 def _empty(devices: int, shape: Shape, inputs: Inputs, train: bool, feature_type: type) -> Batch:
     def zeros(dtype: type, *axes: int) -> np.ndarray:
-        return np.zeros((devices, *axes), dtype)
+        # On the CPU, JAX uses an aligned array in place and copies any other.
+        size = devices * math.prod(axes) * np.dtype(dtype).itemsize
+        memory = np.zeros(size + _ALIGNMENT, np.uint8)
+        return memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(devices, *axes)
 
     def optional(role: str, dtype: type, *axes: int) -> np.ndarray | None:
         row_shape = inputs.row_shape(role)

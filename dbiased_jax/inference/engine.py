@@ -15,8 +15,8 @@ from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import Variables
 
-# Room for one image of 80 detections. An input that fits is not padded to a whole batch.
-SMALL = Shape(images=4, objects=80, pairs=10 * PAIRS_PER_CHUNK)
+# Room for one image of 80 detections. A lone image that fits is not padded to a whole batch.
+SMALL = Shape(images=1, objects=80, pairs=10 * PAIRS_PER_CHUNK)
 _OBJECTS_PER_IMAGE = 8
 _MAP_GRAIN = 8
 

@@ -26,17 +26,18 @@ def forward(model: SceneGraphModel, classifier: str, variables: Variables, batch
     room = len(batch.pairs.mask)
     chunk = math.gcd(room, PAIRS_PER_CHUNK)
 
-    def classify_chunk(number: Array, probabilities: Array) -> Array:
+    def classify_chunk(number: Array, logits: Array) -> Array:
         pairs = jax.tree.map(
             lambda rows: jax.lax.dynamic_slice_in_dim(rows, number * chunk, chunk), batch.pairs
         )
         relations: Any = model.apply(variables, scene, batch, pairs, method="classify")
-        found = jax.nn.softmax(getattr(relations.logits, classifier))
-        return jax.lax.dynamic_update_slice_in_dim(probabilities, found, number * chunk, axis=0)
+        found = getattr(relations.logits, classifier)
+        return jax.lax.dynamic_update_slice_in_dim(logits, found, number * chunk, axis=0)
 
     chunks = -(-batch.pairs.mask.sum() // chunk)
-    probabilities = jax.lax.fori_loop(0, chunks, classify_chunk, jnp.zeros((room, model.predicate_classes)))
-    return Outputs(scene.labels, scene.scores, probabilities)
+    logits = jax.lax.fori_loop(0, chunks, classify_chunk, jnp.zeros((room, model.predicate_classes)))
+    # Inside the loop, XLA would fuse the softmax into the last product and slow that by half.
+    return Outputs(scene.labels, scene.scores, jax.nn.softmax(logits))
 
 
 def embed(

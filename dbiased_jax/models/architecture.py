@@ -45,6 +45,8 @@ class Architecture:
     embedding_width: int
     pair_width: int
     union_hidden: int
+    union_groups: int
+    map_width: int
     heads: int
     feed_forward: int
     object_layers: int
@@ -67,7 +69,7 @@ class Architecture:
             ),
             encoder=encoder,
             roles=RoleLayer(self.role_gain, rectify=encoder.rectify_roles and not self.causal),
-            union=UnionFeatures(self.pair_width, self.union_hidden),
+            union=UnionFeatures(self.pair_width, self.union_hidden, self.map_width, self.union_groups),
             pair_network=self._pair_network(),  # type: ignore[arg-type]
             frequency_bias=FrequencyBias(frequencies, self.single_classifier)
             if self.frequency_bias

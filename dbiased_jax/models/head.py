@@ -23,11 +23,17 @@ class DualBiasedHead(nn.Module):
     """One classifier in both roles, for baselines."""
 
     @nn.compact
-    def __call__(self, features: Float[Array, "pairs features"]) -> DualLogits:
-        reweighted = Linear(self.classes, xavier=True, name="reweighted")(features)
-        if self.shared:
-            return DualLogits(reweighted, reweighted)
-        return DualLogits(reweighted, Linear(self.classes, xavier=True, name="unweighted")(features))
+    def __call__(self, features: Float[Array, "pairs features"], fuse: bool = True) -> DualLogits:
+        """With `fuse` both come from one product. Without it, `jit` skips the one that is not used."""
+        names = ["reweighted"] if self.shared else ["reweighted", "unweighted"]
+        classifiers = [Linear(self.classes, xavier=True, name=name) for name in names]
+        if fuse:
+            weights = (classifier.weights(features.shape[-1]) for classifier in classifiers)
+            kernel, bias = (jnp.concat(parts, axis=-1) for parts in zip(*weights, strict=True))
+            logits = jnp.split(features @ kernel + bias, len(names), axis=-1)
+        else:
+            logits = [classifier(features) for classifier in classifiers]
+        return DualLogits(logits[0], logits[-1])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -21,6 +22,41 @@ def uniform(bound: float) -> Initializer:
     return lambda key, shape: jax.random.uniform(key, shape, minval=-bound, maxval=bound)
 
 
+def join(*parts: Float[Array, "rows _"]) -> Float[Array, "rows width"]:
+    return jnp.concat(parts, axis=1)
+
+
+class Columns(NamedTuple):
+    """A layer's input in two parts. The stored part is most of it, and needs no gradient."""
+
+    stored: Float[Array, "objects features"]
+    computed: Float[Array, "objects computed"]
+
+    def extended(self, *more: Float[Array, "objects _"]) -> "Columns":
+        return Columns(self.stored, join(self.computed, *more))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.stored), self.stored.shape[1] + self.computed.shape[1]
+
+    def __matmul__(self, kernel: Float[Array, "inputs width"]) -> Float[Array, "objects width"]:
+        return _product(self, kernel)
+
+
+@jax.custom_vjp
+def _product(columns: Columns, kernel: Array) -> Array:
+    return join(*columns) @ kernel
+
+
+def _product_backward(saved: tuple[Columns, Array], gradient: Array) -> tuple[Columns, Array]:
+    columns, kernel = saved
+    computed = gradient @ kernel[columns.stored.shape[1] :].T
+    return Columns(jnp.zeros_like(columns.stored), computed), join(*columns).T @ gradient
+
+
+_product.defvjp(lambda *inputs: (_product(*inputs), inputs), _product_backward)
+
+
 class Linear(nn.Module):
     """An affine layer. By default weights and bias start uniform in ±1/√fan_in."""
 
@@ -33,19 +69,21 @@ class Linear(nn.Module):
     kernel_init: Initializer | None = None
     bias_init: Initializer | None = None
 
+    def __call__(self, inputs: Float[Array, "rows inputs"] | Columns) -> Float[Array, "rows width"]:
+        kernel, bias = self.weights(inputs.shape[-1])
+        return inputs @ kernel + bias
+
     @nn.compact
-    def __call__(self, inputs: Float[Array, "... inputs"]) -> Float[Array, "... width"]:
-        fan_in = max(self.fan_in or inputs.shape[-1], 1)
+    def weights(self, inputs: int) -> tuple[Float[Array, "inputs width"], Float[Array, " width"]]:
+        fan_in = max(self.fan_in or inputs, 1)
         kernel_init = bias_init = uniform(fan_in**-0.5)
         if self.xavier:
             kernel_init = nn.initializers.normal(math.sqrt(2 / (fan_in + self.width)))
             bias_init = nn.initializers.zeros
-        outputs = inputs @ self.param(
-            "kernel", self.kernel_init or kernel_init, (inputs.shape[-1], self.width)
-        )
-        if self.use_bias:
-            outputs += self.param("bias", self.bias_init or bias_init, (self.width,))
-        return outputs
+        kernel = self.param("kernel", self.kernel_init or kernel_init, (inputs, self.width))
+        if not self.use_bias:
+            return kernel, jnp.zeros(self.width)
+        return kernel, self.param("bias", self.bias_init or bias_init, (self.width,))
 
 
 class ClassEmbedding(nn.Module):

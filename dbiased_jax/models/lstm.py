@@ -1,5 +1,7 @@
 """The weights of the recurrent layers: chain and tree LSTMs, and the decoder that names objects."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dbiased_jax.models.labelling import best_class
-from dbiased_jax.models.layers import ClassEmbedding, Initializer, Linear, uniform
+from dbiased_jax.models.layers import ClassEmbedding, Columns, Initializer, Linear, uniform
 from dbiased_jax.models.recurrence import Traversal, recur, recur_with_labels, take
 
 _GATES_BEFORE_FORGET = 3
@@ -15,9 +17,11 @@ _GATES_BEFORE_FORGET = 3
 
 def _block_orthogonal(row_blocks: int, width: int) -> Initializer:
     def initial(key: Array, shape: tuple[int, int]) -> Array:
-        keys = jax.random.split(key, (row_blocks, shape[1] // width))
-        block = jax.vmap(jax.vmap(lambda k: nn.initializers.orthogonal()(k, (shape[0] // row_blocks, width))))
-        return block(keys).transpose(0, 2, 1, 3).reshape(shape)
+        rows, gates = shape[0] // row_blocks, shape[1] // width
+        block = functools.partial(nn.initializers.orthogonal(), shape=(rows, width))
+        # Not vmap: batched QR calls wait on XLA's CPU threads, and deadlock when each thread runs one.
+        blocks = jax.lax.map(block, jax.random.split(key, row_blocks * gates))
+        return blocks.reshape(row_blocks, gates, rows, width).transpose(0, 2, 1, 3).reshape(shape)
 
     return initial
 
@@ -32,7 +36,7 @@ class Gates(nn.Module):
 
     @nn.compact
     def __call__(
-        self, inputs: Float[Array, "objects inputs"]
+        self, inputs: Columns
     ) -> tuple[Float[Array, "objects blocks*width"], Float[Array, "sources*width gates*width"]]:
         gate_width = (_GATES_BEFORE_FORGET + self.sources + self.highway) * self.width
         skip_width = self.highway * self.width
@@ -63,7 +67,7 @@ class TwoWayLSTM(nn.Module):
 
     @nn.compact
     def __call__(
-        self, inputs: Float[Array, "objects inputs"], passes: tuple[Traversal, Traversal]
+        self, inputs: Columns, passes: tuple[Traversal, Traversal]
     ) -> Float[Array, "objects 2*width"]:
         states = []
         for name, traversal in zip(("first", "second"), passes, strict=True):
@@ -86,7 +90,7 @@ class LabelDecoder(nn.Module):
     @nn.compact
     def __call__(
         self,
-        inputs: Float[Array, "objects inputs"],
+        inputs: Columns,
         traversal: Traversal,
         train: bool,
         *,
@@ -110,7 +114,7 @@ class LabelDecoder(nn.Module):
 
         if labels is None:
             frozen = jax.lax.stop_gradient
-            offsets = frozen(output_bias) + (jnp.zeros((len(inputs), 1)) if nudges is None else nudges)
+            offsets = frozen(output_bias) + (jnp.zeros((len(blocks), 1)) if nudges is None else nudges)
             hidden, labels = recur_with_labels(
                 frozen(blocks),
                 frozen(kernel),

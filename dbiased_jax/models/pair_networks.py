@@ -12,8 +12,8 @@ from jaxtyping import Array, Float
 
 from dbiased_jax.batch import Batch, Pairs
 from dbiased_jax.models.attention import AttentionBlock
-from dbiased_jax.models.encoders.base import ObjectContext, join
-from dbiased_jax.models.layers import Linear
+from dbiased_jax.models.encoders.base import ObjectContext
+from dbiased_jax.models.layers import Linear, join
 
 
 class Roles(NamedTuple):
@@ -24,6 +24,20 @@ class Roles(NamedTuple):
 
     def added(self, pairs: Pairs) -> Float[Array, "pairs width"]:
         return self.subjects[pairs.subjects] + self.objects[pairs.objects]
+
+
+class JoinedRoles(NamedTuple):
+    """Stands for [subject; object] of each pair in a product, which it then takes once per object."""
+
+    roles: Roles
+    pairs: Pairs
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.pairs.mask), 2 * self.roles.subjects.shape[1]
+
+    def __matmul__(self, kernel: Float[Array, "2*hidden width"]) -> Float[Array, "pairs width"]:
+        return Roles(*map(jnp.matmul, self.roles, jnp.split(kernel, 2))).added(self.pairs)
 
 
 class RoleLayer(nn.Module):
@@ -84,12 +98,12 @@ class GatedPairs(PairNetwork):
 
     def per_pair(
         self, prepared: tuple[Roles, Roles], union: Array, batch: Batch, pairs: Pairs, train: bool
-    ) -> tuple[Array, ...]:
+    ) -> tuple[Any, ...]:
         roles, projected = prepared
         gated = projected.added(pairs) * union
         if not self.expose_roles:
             return (gated,)
-        return gated, join(roles.subjects[pairs.subjects], roles.objects[pairs.objects])
+        return gated, JoinedRoles(roles, pairs)
 
 
 class CrossAttentionPairs(PairNetwork):

@@ -9,12 +9,12 @@ from jaxtyping import Array, Float, Int
 
 from dbiased_jax.batch import Batch, Pairs
 from dbiased_jax.losses.dual_biased import DualLogits
-from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext, join
+from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext
 from dbiased_jax.models.head import DualBiasedHead, FrequencyBias
 from dbiased_jax.models.labelling import best_class, late_nms
-from dbiased_jax.models.layers import ClassEmbedding
+from dbiased_jax.models.layers import ClassEmbedding, Columns
 from dbiased_jax.models.pair_networks import PairNetwork, RoleLayer
-from dbiased_jax.models.union import UnionFeatures, summed_maps
+from dbiased_jax.models.union import UnionFeatures
 
 
 class Scene(NamedTuple):
@@ -65,17 +65,14 @@ class SceneGraphModel(nn.Module):
             labels = late_nms(context.logits, batch) if suppress else best_class(context.logits)
             scores = jnp.take_along_axis(nn.softmax(context.logits), labels[:, None], axis=1)[:, 0]
         relation_labels = labels if context.labels is None else context.labels
-        states, prepared = self._prepare_pairs(
-            self.label_embedding()[relation_labels], evidence.features, context, batch, train
-        )
-        maps = batch.images.feature_maps
-        summed = None if maps is None else summed_maps(maps)
-        return Scene(context, states, labels, scores, relation_labels, prepared, summed)
+        appearance = Columns(evidence.appearance.stored, self.label_embedding()[relation_labels])
+        states, prepared = self._prepare_pairs(appearance, context, batch, train)
+        return Scene(context, states, labels, scores, relation_labels, prepared, self.union.per_image(batch))
 
     def classify(self, scene: Scene, batch: Batch, pairs: Pairs, train: bool = False) -> Relations:
         union = self.union(batch, pairs, scene.summed_maps)
         features = self.pair_network.per_pair(scene.prepared, union, batch, pairs, train)
-        terms = self._heads(features)
+        terms = self._heads(features, train)
         if self.frequency_bias is not None:
             labels = scene.relation_labels
             terms.append(self.frequency_bias(subjects=labels[pairs.subjects], objects=labels[pairs.objects]))
@@ -86,19 +83,23 @@ class SceneGraphModel(nn.Module):
         objects, table = batch.objects, self.input_embedding()
         features = objects.features.astype(jnp.float32)
         if self.encoder.task == "predcls":
-            return Evidence(features, table[objects.labels], jax.nn.one_hot(objects.labels, len(table)))
+            return Evidence(
+                Columns(features, table[objects.labels]), jax.nn.one_hot(objects.labels, len(table))
+            )
         probabilities = nn.softmax(objects.logits.astype(jnp.float32))
-        return Evidence(features, probabilities @ table, probabilities)
+        return Evidence(Columns(features, probabilities @ table), probabilities)
 
     def _prepare_pairs(
-        self, embeddings: Array, features: Array, context: ObjectContext, batch: Batch, train: bool
+        self, appearance: Columns, context: ObjectContext, batch: Batch, train: bool
     ) -> tuple[Float[Array, "objects hidden"], Any]:
-        states = self.encoder.relate(join(embeddings, features), context, train)
-        return states, self.pair_network.per_object(self.roles(states), context, embeddings)
+        states = self.encoder.relate(appearance, context, train)
+        return states, self.pair_network.per_object(self.roles(states), context, appearance.computed)
 
     @nn.compact
-    def _heads(self, features: tuple[Array, ...]) -> list[DualLogits]:
+    def _heads(self, features: tuple[Array, ...], train: bool) -> list[DualLogits]:
         return [
-            DualBiasedHead(self.predicate_classes, self.single_classifier, name=f"head_{index}")(feature)
+            DualBiasedHead(self.predicate_classes, self.single_classifier, name=f"head_{index}")(
+                feature, fuse=train
+            )
             for index, feature in enumerate(features)
         ]

@@ -12,9 +12,9 @@ from jaxtyping import Array, Float
 from dbiased_jax import boxes
 from dbiased_jax.batch import Batch, Pairs
 from dbiased_jax.losses.dual_biased import DualLogits
-from dbiased_jax.models.encoders.base import ObjectContext, join
+from dbiased_jax.models.encoders.base import ObjectContext
 from dbiased_jax.models.geometry import image_sizes
-from dbiased_jax.models.layers import Linear, TrainingMean
+from dbiased_jax.models.layers import Columns, Linear, TrainingMean, join
 from dbiased_jax.models.pair_networks import PairNetwork, RoleProjection, Roles
 from dbiased_jax.models.scene_graph_model import Relations, Scene, SceneGraphModel
 
@@ -76,21 +76,20 @@ class CausalModel(SceneGraphModel):
         self.typical_appearance = TrainingMean(_MOMENTUM)
 
     def _prepare_pairs(
-        self, embeddings: Array, features: Array, context: ObjectContext, batch: Batch, train: bool
+        self, appearance: Columns, context: ObjectContext, batch: Batch, train: bool
     ) -> tuple[Array, Any]:
-        states, factual = super()._prepare_pairs(embeddings, features, context, batch, train)
-        appearance = join(embeddings, features)
-        typical = self.typical_appearance(appearance, batch.objects.mask, train)
+        states, factual = super()._prepare_pairs(appearance, context, batch, train)
+        typical = self.typical_appearance(join(*appearance), batch.objects.mask, train)
         if train:
             return states, (factual, None)
-        wiped = jnp.split(jnp.broadcast_to(typical, appearance.shape), [embeddings.shape[1]], axis=1)
-        return states, (factual, super()._prepare_pairs(wiped[0], wiped[1], context, batch, train)[1])
+        wiped = jnp.split(jnp.broadcast_to(typical, appearance.shape), [appearance.stored.shape[1]], axis=1)
+        return states, (factual, super()._prepare_pairs(Columns(*wiped), context, batch, train)[1])
 
     def classify(self, scene: Scene, batch: Batch, pairs: Pairs, train: bool = False) -> Relations:
         relations = super().classify(scene, batch, pairs, train)
         if train:
             return relations
         # The union and frequency branches are the same in both worlds, and cancel.
-        [imagined] = self._heads((self.pair_network.counterfactual(scene.prepared[1], batch, pairs),))
+        [imagined] = self._heads((self.pair_network.counterfactual(scene.prepared[1], batch, pairs),), train)
         effect = relations.branches[0] - imagined.reweighted
         return relations._replace(logits=DualLogits(effect, effect))

@@ -1,5 +1,8 @@
 """The union feature u of a pair: from its layout, and from the image's feature map where there is one."""
 
+import itertools
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,7 +11,7 @@ from jaxtyping import Array, Float
 from dbiased_jax import boxes
 from dbiased_jax.batch import Batch, Pairs
 from dbiased_jax.models.geometry import image_sizes, pair_geometry
-from dbiased_jax.models.layers import Linear
+from dbiased_jax.models.layers import Linear, join, uniform
 
 GRID = 2
 # Averages over less than this many cells would be lost in the rounding of the summed map.
@@ -20,7 +23,6 @@ def summed_maps(
 ) -> Float[Array, "images rows+1 columns+1 channels"]:
     """Summed-area tables: entry (y, x) adds up the cells above and to the left of that corner."""
     above, left = (jnp.tri(length + 1, length, -1) for length in maps.shape[1:3])
-    maps = maps.astype(jnp.float32)
     return jnp.einsum("yr,xc,ircf->iyxf", above, left, maps, precision=jax.lax.Precision.HIGHEST)
 
 
@@ -37,24 +39,41 @@ def pool_unions(
     start = jnp.clip(boxes.centres(union) * cells_per_pixel - extent / 2, 0, cells - extent)
 
     lines = start[:, None] + extent[:, None] * jnp.linspace(0, 1, GRID + 1)[:, None]
-    lower = jnp.minimum(jnp.floor(lines), cells[:, None] - 1).astype(jnp.int32)
-    fraction = lines - lower
-    columns, rows = lower[:, None, :, 0], lower[:, :, None, 1]
-    right, down = fraction[:, None, :, 0, None], fraction[:, :, None, 1, None]
+    lower = jnp.clip(jnp.floor(lines).astype(jnp.int32), 0, cells[:, None].astype(jnp.int32) - 1)
+    nearness = lower + 1 - lines, lines - lower
 
-    def along_row(row: Array) -> Float[Array, "pairs lines lines channels"]:
-        before, after = (summed[image[:, None, None], row, columns + step] for step in (0, 1))
-        return before + right * (after - before)
-
-    top = along_row(rows)
-    corners = top + down * (along_row(rows + 1) - top)
+    # Flat look-ups that promise to be in bounds are several times as fast on the CPU as indexing three axes.
+    _, rows, columns, channels = summed.shape
+    table = summed.reshape(-1, channels)
+    top_left = (image[:, None, None] * rows + lower[:, :, None, 1]) * columns + lower[:, None, :, 0]
+    corners: Any = sum(
+        (nearness[down][:, :, None, 1] * nearness[right][:, None, :, 0])[..., None]
+        * table.at[top_left + down * columns + right].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
+        for down, right in itertools.product((0, 1), repeat=2)
+    )
     sums = jnp.diff(jnp.diff(corners, axis=1), axis=2)
     return sums.reshape(len(image), -1) * (GRID**2 / extent.prod(axis=1, keepdims=True))
 
 
 class UnionFeatures(nn.Module):
+    """Two layers on the pooled map and the layout. Both are factored, as they run for every pair."""
+
     width: int
     hidden: int
+    map_width: int
+    """The map is projected to this many channels before it is pooled."""
+    groups: int
+    """The output layer is block-diagonal, with this many blocks."""
+
+    def setup(self) -> None:
+        self.project_map = Linear(self.map_width, use_bias=False)
+
+    def per_image(self, batch: Batch) -> Float[Array, "images rows+1 columns+1 map_width"] | None:
+        if (maps := batch.images.feature_maps) is None:
+            return None
+        return summed_maps(self.project_map(maps.astype(jnp.float32)))
 
     @nn.compact
     def __call__(self, batch: Batch, pairs: Pairs, summed: Array | None) -> Float[Array, "pairs width"]:
@@ -66,5 +85,8 @@ class UnionFeatures(nn.Module):
         hidden = Linear(self.hidden, xavier=True, name="from_geometry")(pair_geometry(batch, pairs))
         if summed is not None:
             hidden += Linear(self.hidden, use_bias=False, name="from_map")(pool_unions(summed, batch, pairs))
+        block = self.hidden // self.groups, self.width // self.groups
+        kernel = self.param("output_kernel", uniform(block[0] ** -0.5), (self.groups, *block))
         # u multiplies the pair's context. Starting near 1 lets that context through from the first step.
-        return Linear(self.width, bias_init=nn.initializers.ones, name="output")(nn.relu(hidden))
+        bias = self.param("output_bias", nn.initializers.ones, (self.width,))
+        return join(*map(jnp.matmul, jnp.split(nn.relu(hidden), self.groups, axis=1), kernel)) + bias

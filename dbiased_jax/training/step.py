@@ -12,6 +12,7 @@ from dbiased_jax.batch import Batch
 from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.models.architecture import WordVectors
 from dbiased_jax.models.layers import DEVICE_AXIS
+from dbiased_jax.reductions import total
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import Variables
 from dbiased_jax.training.objective import Losses, make_objective
@@ -69,7 +70,7 @@ def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
         params = state.variables["params"]
         gradients, (losses, averages) = jax.grad(local_loss, has_aux=True)(params)
         # Each device has divided its sums by the counts of all devices, so the shares simply add up.
-        gradients, losses = jax.lax.psum((gradients, losses), DEVICE_AXIS)
+        gradients, losses = total((gradients, losses), DEVICE_AXIS)
         directions, optimizer_state = optimizer.update(gradients, state.optimizer, params)
         rate = clock.rate_factor * learning_rate(run.config.optimizer, clock.step, clock.steps)
         params = jax.tree.map(lambda value, direction: value - rate * direction, params, directions)

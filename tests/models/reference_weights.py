@@ -20,6 +20,17 @@ class Translation:
         self.weights, self.case = weights, case
         self.decodes = case["mode"] != "predcls"
 
+    def in_our_order(self, values, *parts):
+        """Rows for the named parts, as [features; embedding; context]."""
+        widths = {"features": "box_feature_dim", "embedding": "embed_dim", "context": "hidden_dim"}
+        split = dict(
+            zip(parts, np.split(values, np.cumsum([self.case[widths[part]] for part in parts])), strict=False)
+        )
+        return np.concatenate([split[part] for part in widths if part in split])
+
+    def reorder_inputs(self, layer, *parts):
+        layer["kernel"] = self.in_our_order(layer["kernel"], *parts)
+
     def linear(self, name):
         kernel = self.weights[f"{name}.weight"]
         return {"kernel": kernel.reshape(len(kernel), -1).T, "bias": self.weights[f"{name}.bias"]}
@@ -151,8 +162,7 @@ class Translation:
 
     def transformer(self):
         edge_stack = self.stack("edge", self.case["edge_layers"])
-        # The reference joins [features; context; embedding], and we [embedding; features; context].
-        edge_stack["input"]["kernel"] = np.roll(edge_stack["input"]["kernel"], self.case["embed_dim"], axis=0)
+        self.reorder_inputs(edge_stack["input"], "features", "context", "embedding")
         params = {
             "position": {
                 "input": self.linear(f"{CONTEXT}bbox_embed.0"),
@@ -168,6 +178,8 @@ class Translation:
     def variables(self):
         model = self.case["model"]
         encoder, encoder_averages = getattr(self, self.case.get("context", model))()
+        for direction in encoder.get("edge_lstm", {}).values():
+            self.reorder_inputs(direction["input"], "embedding", "features", "context")
         joined = self.linear("post_cat.0" if model == "tde" else "post_cat")
         subject, object_ = np.split(joined["kernel"], 2)
         table = self.weights["freq_bias.obj_baseline.weight"]
@@ -200,5 +212,7 @@ class Translation:
                 "layout_output": self.linear("spt_emb.2"),
             }
             averages["pair_network"] = {"typical_layout": {"average": self.average("untreated_spt")}}
-            averages["typical_appearance"] = {"average": self.average(f"{CONTEXT}untreated_edg_feat")}
+            typical = self.average(f"{CONTEXT}untreated_edg_feat")
+            typical["mean"] = self.in_our_order(typical["mean"], "embedding", "features")
+            averages["typical_appearance"] = {"average": typical}
         return {"params": params, "averages": averages}

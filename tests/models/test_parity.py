@@ -39,6 +39,8 @@ def build(case):
         embedding_width=case["embed_dim"],
         pair_width=case["pair_dim"],
         union_hidden=1,
+        union_groups=1,
+        map_width=1,
         heads=case.get("heads"),
         feed_forward=case.get("feed_forward_dim"),
         object_layers=case.get("object_layers"),

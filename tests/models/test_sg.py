@@ -96,6 +96,8 @@ def test_a_padded_batch_equals_the_definition(task):
         edge_layers=2,
         dropout=0.1,
         role_gain=1,
+        union_groups=1,
+        map_width=1,
         frequency_bias=True,
         **sizes,
     ).build(FrequencyTable(CLASSES, np.arange(CLASSES**2), np.zeros((CLASSES**2 + 1, PREDICATES))))

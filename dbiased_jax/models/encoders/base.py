@@ -3,12 +3,11 @@
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from dbiased_jax.batch import Batch
 from dbiased_jax.models.geometry import box_geometry
-from dbiased_jax.models.layers import Linear, MaskedBatchNorm
+from dbiased_jax.models.layers import Columns, Linear, MaskedBatchNorm
 
 POSITION_HIDDEN = 32
 POSITION_WIDTH = 128
@@ -17,8 +16,8 @@ POSITION_WIDTH = 128
 class Evidence(NamedTuple):
     """What is known of each object before any context."""
 
-    features: Float[Array, "objects features"]
-    embeddings: Float[Array, "objects embedding"]
+    appearance: Columns
+    """Box features, and the embedding of the detector's or the given class."""
     probabilities: Float[Array, "objects input_classes"]
     """The detector's class probabilities; the one-hot label in PredCls."""
 
@@ -51,7 +50,7 @@ class Encoder(nn.Module):
         raise NotImplementedError
 
     def relate(
-        self, appearance: Float[Array, "objects embedding+features"], context: ObjectContext, train: bool
+        self, appearance: Columns, context: ObjectContext, train: bool
     ) -> Float[Array, "objects hidden"]:
         """The state from which an object's relations are read, now that its label is known."""
         raise NotImplementedError
@@ -70,7 +69,3 @@ class Position(nn.Module):
             return nn.relu(output(MaskedBatchNorm(name="norm")(hidden, batch.objects.mask, train)))
         drop = nn.Dropout(self.dropout, deterministic=not train)
         return drop(nn.relu(output(drop(nn.relu(hidden)))))
-
-
-def join(*parts: Float[Array, "rows _"]) -> Float[Array, "rows width"]:
-    return jnp.concat(parts, axis=1)

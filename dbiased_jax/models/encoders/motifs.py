@@ -6,8 +6,8 @@ from jaxtyping import Array, Float
 
 from dbiased_jax import boxes
 from dbiased_jax.batch import Batch
-from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext, Position, join
-from dbiased_jax.models.layers import Linear
+from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext, Position
+from dbiased_jax.models.layers import Columns, Linear
 from dbiased_jax.models.lstm import LabelDecoder, TwoWayLSTM
 from dbiased_jax.models.recurrence import chain, reverse_order
 
@@ -29,13 +29,13 @@ class Motifs(Encoder):
         order = jnp.lexsort((-boxes.centres(objects.boxes)[:, 0], objects.image))
         passes = chain(order, batch), chain(reverse_order(order, batch), batch)
         positions = self.position(batch, train)
-        inputs = join(evidence.features, evidence.embeddings, positions)
+        inputs = evidence.appearance.extended(positions)
         states = self.object_output(self.object_lstm(inputs, passes))
         context = ObjectContext(states, positions, structure=passes)
         if self.task == "predcls":
             return context
 
-        inputs = join(inputs, states)
+        inputs = inputs.extended(states)
         if not train:
             return context._replace(logits=self.decoder(inputs, passes[0], train)[0])
         if self.task == "sgcls":
@@ -47,6 +47,6 @@ class Motifs(Encoder):
         return context._replace(logits=logits, labels=labels)
 
     def relate(
-        self, appearance: Float[Array, "objects embedding+features"], context: ObjectContext, train: bool
+        self, appearance: Columns, context: ObjectContext, train: bool
     ) -> Float[Array, "objects hidden"]:
-        return self.edge_output(self.edge_lstm(join(appearance, context.states), context.structure))
+        return self.edge_output(self.edge_lstm(appearance.extended(context.states), context.structure))

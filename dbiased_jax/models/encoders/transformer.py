@@ -5,9 +5,9 @@ from jaxtyping import Array, Bool, Float
 
 from dbiased_jax.batch import Batch
 from dbiased_jax.models.attention import AttentionBlock
-from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext, Position, join
+from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext, Position
 from dbiased_jax.models.geometry import same_image
-from dbiased_jax.models.layers import Linear
+from dbiased_jax.models.layers import Columns, Linear
 
 
 class _Stack(nn.Module):
@@ -19,7 +19,7 @@ class _Stack(nn.Module):
 
     @nn.compact
     def __call__(
-        self, inputs: Float[Array, "objects inputs"], visible: Bool[Array, "objects objects"], train: bool
+        self, inputs: Columns, visible: Bool[Array, "objects objects"], train: bool
     ) -> Float[Array, "objects width"]:
         states = Linear(self.width, name="input")(inputs)
         for index in range(self.layers):
@@ -45,13 +45,13 @@ class Transformer(Encoder):
 
     def contextualise(self, evidence: Evidence, batch: Batch, train: bool) -> ObjectContext:
         positions, visible = self.position(batch, train), same_image(batch.objects)
-        states = self.object_stack(join(evidence.features, evidence.embeddings, positions), visible, train)
+        states = self.object_stack(evidence.appearance.extended(positions), visible, train)
         logits = None if self.task == "predcls" else self.classifier(states)
         return ObjectContext(states, positions, logits, structure=visible)
 
     def relate(
-        self, appearance: Float[Array, "objects embedding+features"], context: ObjectContext, train: bool
+        self, appearance: Columns, context: ObjectContext, train: bool
     ) -> Float[Array, "objects hidden"]:
         if not self.edge_layers:
             return context.states
-        return self.edge_stack(join(appearance, context.states), context.structure, train)
+        return self.edge_stack(appearance.extended(context.states), context.structure, train)

@@ -7,12 +7,12 @@ from jaxtyping import Array, Float
 
 from dbiased_jax import boxes
 from dbiased_jax.batch import Batch
-from dbiased_jax.models.encoders.base import POSITION_WIDTH, Encoder, Evidence, ObjectContext, Position, join
+from dbiased_jax.models.encoders.base import POSITION_WIDTH, Encoder, Evidence, ObjectContext, Position
 from dbiased_jax.models.encoders.tree import grow_tree
 from dbiased_jax.models.geometry import box_geometry, same_image
 from dbiased_jax.models.head import FrequencyTable
 from dbiased_jax.models.labelling import best_class
-from dbiased_jax.models.layers import Linear, MaskedBatchNorm, uniform
+from dbiased_jax.models.layers import Columns, Linear, MaskedBatchNorm, join, uniform
 from dbiased_jax.models.lstm import LabelDecoder, TwoWayLSTM
 
 _AREA_UNIT = 1024**2
@@ -50,8 +50,8 @@ class LinkScorer(nn.Module):
         summary = layer(
             "summary",
             join(
-                reduced("features", evidence.features),
-                reduced("embeddings", evidence.embeddings),
+                reduced("features", evidence.appearance.stored),
+                reduced("embeddings", evidence.appearance.computed),
                 normalised("box", box_geometry(batch)),
                 normalised("overlap", _overlap_statistics(batch)),
             ),
@@ -93,7 +93,7 @@ class VCTree(Encoder):
         tree = grow_tree(nn.sigmoid(jax.lax.stop_gradient(link_logits)), batch)
         passes = tree.upward(batch), tree.downward(batch)
         positions = self.position(batch, train)
-        inputs = join(evidence.features, evidence.embeddings, positions)
+        inputs = evidence.appearance.extended(positions)
         states = self.object_lstm(inputs, passes)
         context = ObjectContext(states, positions, structure=passes, link_logits=link_logits)
         if self.task == "predcls":
@@ -101,10 +101,10 @@ class VCTree(Encoder):
 
         # Gumbel noise turns the decoder's best class into a sample from its softmax.
         nudges = jax.random.gumbel(self.make_rng("dropout"), (len(states), self.classes)) if train else None
-        logits, _ = self.decoder(join(inputs, states), passes[1], train, nudges=nudges)
+        logits, _ = self.decoder(inputs.extended(states), passes[1], train, nudges=nudges)
         return context._replace(logits=logits, labels=best_class(logits))
 
     def relate(
-        self, appearance: Float[Array, "objects embedding+features"], context: ObjectContext, train: bool
+        self, appearance: Columns, context: ObjectContext, train: bool
     ) -> Float[Array, "objects hidden"]:
-        return self.edge_lstm(join(appearance, context.states), context.structure)
+        return self.edge_lstm(appearance.extended(context.states), context.structure)

@@ -1,0 +1,16 @@
+"""The spatial-relationship robot photos, with DETR's features, in any of the three tasks."""
+
+from ml_collections import ConfigDict
+
+from dbiased_jax.config.defaults import defaults
+
+
+def get_config() -> ConfigDict:
+    config = defaults()
+    config.data.path = "data/robot"
+    config.data.flip = True
+    config.data.flip_swaps = (("to the left of", "to the right of"),)
+    config.optimizer.learning_rate = 0.002
+    config.train.batch_size = 8
+    config.train.steps = 900
+    return config
