@@ -1,13 +1,17 @@
 """The train step, inference and scoring, on the workloads on which the reference was timed."""
 
 import functools
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from tqdm import tqdm
 
-from benchmarks import workloads
+from benchmarks import timing, workloads
+from dbiased_jax import jax_runtime
 from dbiased_jax.config import loading
 from dbiased_jax.datasets.packing import pack
 from dbiased_jax.graphs import ordered_pairs
@@ -151,3 +155,26 @@ ROWS = (
     _row(f"Inference, Motifs{POOLED}", None, None, (inference, "motifs", False)),
     _row(f"Inference, Transformer{POOLED}", None, None, (inference, "transformer", False)),
 )
+
+
+def measure(_: Path) -> Iterator[dict[str, Any]]:
+    jax_runtime.tune()
+    unit = timing.unit_seconds()
+    peak = timing.peak_flops(unit)
+    device = jax.devices()[0].device_kind
+    print(f"Device: {device}. One unit: {unit:.3f} s. Peak: {peak / 1e9:,.0f} GFLOP/s.", file=sys.stderr)
+    for row in tqdm(ROWS, disable=None, leave=False):
+        seconds, flops = max(_timed(setup()) for setup in row.setups)
+        yield {
+            "work": row.work,
+            "seconds": seconds,
+            "units": seconds / unit,
+            "target_units": row.target_units,
+            "times_reference": row.reference_units and row.reference_units * unit / seconds,
+            "gflops": flops and flops / seconds / 1e9,
+            "share_of_peak": flops and flops / seconds / peak,
+        }
+
+
+def _timed(work: Work) -> tuple[float, float | None]:
+    return timing.warm_seconds(work.call), work.flops

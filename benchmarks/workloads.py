@@ -1,6 +1,8 @@
 """Random inputs at the paper's sizes. They need no files and no TensorFlow."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -13,7 +15,8 @@ from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.graphs import SceneGraph, Vocabulary, ordered_pairs
+from dbiased_jax.formats import graph_lines
+from dbiased_jax.graphs import GraphSet, SceneGraph, Vocabulary, ordered_pairs
 from dbiased_jax.runs.run import Run
 
 STEP_BOXES = (29, 14, 8, 3, 7, 12, 9, 6, 14, 18)
@@ -102,3 +105,42 @@ def training_batch(run: Run, examples: Sequence[Example], devices: int = 1) -> B
     [images] = plan.images(0, 1)
     shares = [[samples[image] for image in share if image >= 0] for share in images]
     return pack(shares, plan.shape(images), run.inputs, train=True)
+
+
+def vg_box_counts(images: int, random: np.random.Generator) -> list[int]:
+    """Skewed like VG150's: a mean near 11.5, and at most 62."""
+    return np.clip(np.rint(random.gamma(3.2, 3.6, images)), 2, 62).astype(int).tolist()
+
+
+def random_set(images: dict[str, int], vocabulary: Vocabulary) -> GraphSet:
+    """`images` gives each split's size."""
+    random = np.random.default_rng(0)
+    graphs = [
+        dataclasses.replace(random_graph(count, vocabulary, random, f"{split}-{number}"), split=split)
+        for split, size in images.items()
+        for number, count in enumerate(vg_box_counts(size, random))
+    ]
+    return GraphSet(vocabulary, graphs)
+
+
+@dataclasses.dataclass
+class RandomFeatures:
+    """A source of features for `writer.write`."""
+
+    make: Callable[[SceneGraph], ImageFeatures]
+    origin: FeatureOrigin = dataclasses.field(default_factory=FeatureOrigin)
+
+    def features(self, graphs: Sequence[SceneGraph]) -> Iterator[ImageFeatures]:
+        return map(self.make, graphs)
+
+    def where(self, graph: SceneGraph) -> str:
+        return graph.id
+
+    def stamp(self, graph: SceneGraph) -> bytes:
+        return b""
+
+
+def write_lines(graph_set: GraphSet, path: Path) -> Path:
+    with path.open("w", encoding="utf-8") as file:
+        graph_lines.write(graph_set.graphs, graph_set.vocabulary, file)
+    return path

@@ -38,7 +38,7 @@ def load(name: str, overrides: Sequence[str] = ()) -> ConfigDict:
     try:
         get_config = runpy.run_path(str(path))["get_config"]
         takes_variants = inspect.signature(get_config).parameters
-        given = get_config(variants) if takes_variants else vary(get_config(), variants)
+        given = get_config(variants) if takes_variants else get_config()
     except InputError:
         raise
     except Exception as error:
@@ -46,7 +46,7 @@ def load(name: str, overrides: Sequence[str] = ()) -> ConfigDict:
     if not isinstance(given, ConfigDict):
         raise InputError(f"{path}: get_config must return a ConfigDict, not {type(given).__name__}.")
     config = from_fields(dict(flatten(given.to_dict())), str(path))
-    _override(config, overrides)
+    _override(config if takes_variants else vary(config, variants), overrides)
     check(config)
     return config
 
@@ -66,8 +66,9 @@ def fields(config: ConfigDict) -> dict[str, Any]:
 
 def from_fields(values: Mapping[str, Any], where: str) -> ConfigDict:
     config = defaults()
+    known = fields(config)
     for field, value in values.items():
-        _check_known(field, where)
+        _check_known(field, known, where)
         try:
             config.update_from_flattened_dict({field: _tuples(value)})
         except TypeError as error:
@@ -79,18 +80,15 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
 
 
-def _check_known(field: str, where: str) -> None:
-    if field not in (known := _KNOWN_FIELDS):
+def _check_known(field: str, known: Mapping[str, Any], where: str) -> None:
+    if field not in known:
         raise InputError(f"{where}: there is no config field {field!r}.{suggestion(field, known)}")
-
-
-_KNOWN_FIELDS = fields(defaults()).keys()
 
 
 def _override(config: ConfigDict, overrides: Sequence[str]) -> None:
     for flag in overrides:
         if flag.startswith(("--config.", "--noconfig.")):
-            _check_known(flag.partition("=")[0].partition(".")[2], flag)
+            _check_known(flag.partition("=")[0].partition(".")[2], fields(config), flag)
     argv = ["dbiased", *overrides]
     values = flags.FlagValues()
     config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)

@@ -6,12 +6,12 @@ import operator
 from collections.abc import Sequence
 from pathlib import Path
 
-from dbiased_jax import array_files, manifests
+from dbiased_jax import array_files
 from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin
-from dbiased_jax.formats import vocabulary_file
+from dbiased_jax.formats import manifests, vocabulary_file
 from dbiased_jax.graphs import Protocol
 
 MANIFEST = "prepared.json"

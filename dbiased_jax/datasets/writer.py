@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 from tqdm import tqdm
 
-from dbiased_jax import array_files, manifests
+from dbiased_jax import array_files
 from dbiased_jax.datasets import records, store
 from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.datasets.index import Index
@@ -20,7 +20,7 @@ from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.datasets.tensorflow_runtime import tensorflow, tensorflow_datasets
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.formats import vocabulary_file
+from dbiased_jax.formats import manifests, vocabulary_file
 from dbiased_jax.graphs import SPLITS, GraphSet, SceneGraph
 from dbiased_jax.locks import sole_writer
 

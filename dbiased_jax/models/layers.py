@@ -80,7 +80,9 @@ class Linear(nn.Module):
         if self.xavier:
             kernel_init = nn.initializers.normal(math.sqrt(2 / (fan_in + self.width)))
             bias_init = nn.initializers.zeros
-        kernel = self.param("kernel", self.kernel_init or kernel_init, (inputs, self.width))
+        # A set without box features has inputs of width 0, and Orbax refuses to save an empty array.
+        shape = inputs, self.width
+        kernel = self.param("kernel", self.kernel_init or kernel_init, shape) if inputs else jnp.zeros(shape)
         if not self.use_bias:
             return kernel, jnp.zeros(self.width)
         return kernel, self.param("bias", self.bias_init or bias_init, (self.width,))

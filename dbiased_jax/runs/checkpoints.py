@@ -39,6 +39,9 @@ class Checkpoints:
             # A resumed run may pass a step again whose best weights were saved before it was stopped.
             if step not in manager.all_steps():
                 manager.save(step, args=ocp.args.Composite(**arguments), force=True)
+        # Orbax needs only that these files exist, and writes the folder's absolute path into them.
+        for marker in self._folder.rglob("commit_success.txt"):
+            marker.write_bytes(b"")
 
     def clear(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)

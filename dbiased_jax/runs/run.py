@@ -9,12 +9,12 @@ import numpy as np
 from jaxtyping import Bool, Float
 from ml_collections import ConfigDict
 
-from dbiased_jax import array_files, manifests
+from dbiased_jax import array_files
 from dbiased_jax.config import loading
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import names, vocabulary_file
+from dbiased_jax.formats import manifests, names, vocabulary_file
 from dbiased_jax.formats.output import open_output
 from dbiased_jax.graphs import Vocabulary
 from dbiased_jax.long_tail import tail_mask

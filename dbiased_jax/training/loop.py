@@ -6,6 +6,7 @@ import logging
 import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,7 @@ class Progress:
     best_step: int | None = None
     best_figure: float | None = None
     history: dict[str, list[tuple[int, float]]] = dataclasses.field(default_factory=dict)
-    """(step, value) for the loss and for each validation's main figures."""
+    """(step, value) for the loss, the speed, and each validation's main figures."""
 
 
 class Loop:
@@ -81,6 +82,8 @@ class Loop:
         ):
             while not self.stop_reason:
                 clock = Clock(config.seed, progress.step, config.train.steps, progress.plateau.factor)
+                if not self._unread:
+                    self._unread_since = time.perf_counter()
                 state, scalars = train_step(state, next(batches), clock)
                 self._unread.append(scalars)
                 progress.step += 1
@@ -110,7 +113,7 @@ class Loop:
 
     def _read_scalars(self) -> None:
         unread, self._unread = jax.device_get(self._unread), []
-        step = self.progress.step
+        step, seconds = self.progress.step, time.perf_counter() - self._unread_since
         for number, scalars in enumerate(unread, start=step - len(unread) + 1):
             if not all(map(math.isfinite, scalars.values())):
                 kept = self._latest.step
@@ -124,7 +127,7 @@ class Loop:
                     + "Try a lower config.optimizer.learning_rate in a new --workdir."
                 )
         means = {name: float(np.mean([scalars[name] for scalars in unread])) for name in unread[0]}
-        self._record(means, remembered=("loss/total",))
+        self._record(means | {"steps_per_second": len(unread) / seconds}, ("loss/total", "steps_per_second"))
         self._bar.set_postfix(loss=f"{means['loss/total']:.3f}", refresh=False)
         self._bar.update(len(unread))
 

@@ -79,7 +79,7 @@ def test_a_padded_batch_equals_the_definition(task):
             count,
             random,
             features=random.normal(size=(count, 7)),
-            logits=random.normal(size=(count, CLASSES)),
+            logits=random.normal(size=(count, CLASSES)) if task == "sgcls" else None,
             pair_features=random.normal(size=(count * (count - 1), UNION)),
         )._replace(labels=random.integers(1, CLASSES, count))
         for count in (3, 1, 5)

@@ -85,7 +85,7 @@ def test_an_interrupted_run_saves_and_resumes_to_the_same_weights(
 
 def test_only_the_length_of_a_run_may_change(copied, scenes, capsys, tmp_path):
     assert train(copied, loss__kl_weight=2, seed=1) == 1
-    assert "seed: 0 there, 1 here\n  loss.kl_weight: 0.5 there, 2.0 here" in capsys.readouterr().err
+    assert "loss.kl_weight: 0.5 there, 2.0 here\n  seed: 0 there, 1 here" in capsys.readouterr().err
     assert train(copied, train__steps=30) == 1
     assert "already done 60 steps" in capsys.readouterr().err
     with sole_writer(copied):
@@ -178,7 +178,8 @@ def test_images_of_any_size_train_and_predict_with_no_pair_dropped(tmp_path):
 def test_word_vectors_start_the_embeddings_and_missing_names_are_listed(scenes, tmp_path, capsys):
     (tmp_path / "glove.txt").write_text("person 10 20 30\nhorse -10 -20 -30\n")
     fields = {"model__word_vectors": tmp_path / "glove.txt", "train__steps": 1}
-    assert train(tmp_path / "run", "--data", scenes.folder, **fields) == 0
+    # VCTree also has a layer on the box features, of which this run has none.
+    assert train(tmp_path / "run", "--data", scenes.folder, model__encoder="vctree", **fields) == 0
     assert "start at random: child, robot, dog, cat, cup" in capsys.readouterr().err
     table = Checkpoints(tmp_path / "run", "latest").restore("variables")["params"]["label_embedding"]["table"]
     np.testing.assert_allclose(table[[1, 5]], [[10, 20, 30], [-10, -20, -30]], atol=0.1)

@@ -74,8 +74,8 @@ def test_the_step_lowers_for_accelerators_without_host_callbacks(scenes, encoder
 
 def test_sgd_clips_then_decays_all_but_biases_then_adds_momentum():
     optimizer = make_optimizer(config_of("vg150").optimizer)
-    params = {"kernel": np.array([100.0]), "reweighted_bias": np.array([100.0])}
-    gradients = {"kernel": np.array([6.0]), "reweighted_bias": np.array([8.0])}
+    params = {"kernel": np.float32([100]), "reweighted_bias": np.float32([100])}
+    gradients = {"kernel": np.float32([6]), "reweighted_bias": np.float32([8])}
     first, state = optimizer.update(gradients, optimizer.init(params), params)
     second, _ = optimizer.update(gradients, state, params)
     np.testing.assert_allclose(jax.tree.leaves(first), [[3 + 0.01], [4]], rtol=1e-6)

@@ -1,0 +1,36 @@
+"""`python -m benchmarks [TABLE] [--json FILE]`. Run it on an idle machine."""
+
+import argparse
+import importlib
+import json
+import tempfile
+from pathlib import Path
+
+from tabulate import tabulate
+
+from dbiased_jax.formats.output import open_output
+
+TABLES = {
+    "kernels": "the step, inference and scoring against the reference; needs no TensorFlow (the default)",
+    "commands": "whole commands, cold and warm, at a usual size and at ten times that",
+    "feeding": "the input pipeline, and real training against the bare step",
+    "scale": "time and memory at the size of the largest real data sets",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    listing = "; ".join(f"{name}: {summary}" for name, summary in TABLES.items())
+    parser.add_argument("table", nargs="?", choices=TABLES, default="kernels", help=listing)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows, replacing the file")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = list(importlib.import_module(f"benchmarks.{arguments.table}").measure(Path(scratch)))
+    print(tabulate(rows, headers="keys", tablefmt="github", floatfmt=".4g", intfmt=","))
+    if arguments.json:
+        with open_output(arguments.json, overwrite=True) as file:
+            json.dump(rows, file, indent=1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+"""From photos to graphs, with the real DETR and with a narrow Faster R-CNN."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from dbiased_jax import InputError, Predictor, Vocabulary
+from dbiased_jax.datasets.store import PreparedSet
+from dbiased_jax.inference.class_mapping import map_classes
+from dbiased_jax.inference.files import drawing_paths
+from dbiased_jax.inference.predictor import BUNDLED_MODEL
+from tests.builders import command, read_examples, read_lines, write_lines
+from tests.detectors.conftest import detr  # noqa: F401 (Skips or fails without the weights.)
+
+PHOTO = "data/photos/2386621.jpg"
+
+
+def triplets(line):
+    labels = [entry["label"] for entry in line["objects"]]
+    return [(labels[r["subject"]], r["predicate"], labels[r["object"]]) for r in line["relations"]]
+
+
+def test_the_bundled_model_is_small_and_knows_the_obvious():
+    assert sum(path.stat().st_size for path in BUNDLED_MODEL.iterdir()) < 5e6
+    objects = [
+        {"label": "person", "box": [250, 40, 370, 300]},
+        {"label": "horse", "box": [130, 150, 520, 450]},
+    ]
+    assert triplets(Predictor()(objects=objects, size=(640, 480)))[0] in [
+        ("person", p, "horse") for p in ("on", "ride")
+    ]
+
+
+def test_class_names_map_by_name_then_by_synonym():
+    vocabulary = Vocabulary(("Table", "bag", "dining table", "sofa"), ("on",))
+    assert map_classes(["dining table", "couch", "zebra", "table"], vocabulary).tolist() == [0, 3, 4, 0, 1]
+
+
+def test_drawings_stay_in_their_folder_and_never_share_a_name(tmp_path):
+    paths = drawing_paths(["../../a.jpg", "b/A.PNG", "/etc/x", "..", "猫.jpg"], tmp_path, overwrite=False)
+    assert [path.relative_to(tmp_path).name for path in paths.values()] == [
+        "a.png",
+        "A.2.png",
+        "x.png",
+        "__.png",
+        "猫.png",
+    ]
+    assert {path.parent for path in paths.values()} == {tmp_path}
+
+
+@pytest.mark.usefixtures("detr")
+def test_odd_photos_work_and_a_broken_one_does_not_stop_the_rest(shared, tmp_path, capsys):
+    folder, photo = tmp_path / "фото", Image.open(shared / PHOTO)
+    folder.mkdir()
+    shutil.copy(shared / PHOTO, folder / "plain.JPG")
+    (folder / "cut.jpg").write_bytes((shared / PHOTO).read_bytes()[:3000])
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    photo.transpose(Image.Transpose.ROTATE_90).save(folder / "turned.png", exif=exif)
+    photo.convert("RGBA").save(folder / "rgba.png")
+    photo.convert("CMYK").save(folder / "cmyk.tif")
+    photo.convert("L").save(folder / "grey.png")
+    Image.fromarray(np.asarray(photo.convert("L")).astype(np.uint16) * 257).save(folder / "deep.png")
+    photo.resize((photo.width * 17, photo.height * 17)).save(folder / "huge.jpg")
+    Image.new("RGB", (3, 2)).save(folder / "tiny.png")
+
+    assert command("predict", folder, "--out", tmp_path / "graphs.jsonl", "--draw", tmp_path / "drawn") == 1
+    assert "cut.jpg: it is damaged or cut short" in capsys.readouterr().err
+    lines = {line.pop("id"): line for line in read_lines(tmp_path / "graphs.jsonl")}
+    assert len(lines) == len(list((tmp_path / "drawn").iterdir())) == 8
+    plain = lines["plain.JPG"]
+    assert 0 < len(plain["relations"]) <= 10
+    for name in ("turned.png", "rgba.png", "cmyk.tif"):
+        assert triplets(lines[name]) == triplets(plain), name
+    assert triplets(lines["deep.png"]) == triplets(lines["grey.png"])
+    best = [np.array(line["objects"][0]["box"]) / line["width"] for line in (plain, lines["huge.jpg"])]
+    np.testing.assert_allclose(*best, atol=0.02)
+    assert lines["tiny.png"]["relations"] == []
+
+    graph = Predictor()(folder / "plain.JPG", embeddings=True, draw=tmp_path / "one.png")
+    assert triplets(graph) == triplets(plain)
+    assert len({entry["embedding"].tobytes() for entry in graph["relations"]}) == len(plain["relations"])
+    assert Image.open(tmp_path / "one.png").width > photo.width
+
+
+@pytest.fixture(scope="module")
+def labelled(shared, tmp_path_factory):
+    """Copies of one photo, whose annotations refer to a copy twice the size."""
+    folder = tmp_path_factory.mktemp("labelled")
+    objects = [{"label": "cup", "box": [40, 40, 300, 280]}, {"label": "desk", "box": [20, 200, 800, 580]}]
+    relations = [{"subject": 0, "predicate": "on", "object": 1}]
+    lines = []
+    for split in ("train", "val", "test"):
+        shutil.copy(shared / "golden/parity/detector/photo.png", folder / f"{split}.png")
+        line = {"id": f"{split}.png", "split": split, "width": 842, "height": 602}
+        lines.append(line | {"objects": objects, "relations": relations})
+    write_lines(folder / "labels.jsonl", lines)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def checkpoint(shared):
+    return shared / "golden/parity/detector/model_final.pth"
+
+
+def prepare(labelled, checkpoint, out, *more):
+    options = "--photos", labelled, "--detector", checkpoint, "--short-side", 233, "--out", out
+    return command("prepare", labelled / "labels.jsonl", *options, *more)
+
+
+@pytest.mark.parametrize("task", ["predcls", "sgcls", "sgdet"])
+def test_one_prepared_set_serves_each_task_and_only_its_detector_predicts(
+    labelled, checkpoint, tmp_path, task
+):
+    assert prepare(labelled, checkpoint, tmp_path / "set") == 0
+    [example] = read_examples(PreparedSet(tmp_path / "set"), "test")
+    assert 800 < example.features.detection_boxes[:, 2].max() <= 842
+    flags = "--config.train.steps=2", "--config.data.boxes_only=false", "--config.train.batch_size=1"
+    assert (
+        command(
+            "train",
+            "--config",
+            f"quickstart:{task}",
+            "--data",
+            tmp_path / "set",
+            "--workdir",
+            tmp_path,
+            *flags,
+        )
+        == 0
+    )
+
+    predictor, photo = Predictor(tmp_path, detector=checkpoint), labelled / "test.png"
+    objects = read_lines(labelled / "labels.jsonl")[0]["objects"]
+    if task == "sgdet":
+        assert len(predictor(photo, threshold=0, top_k=5)["relations"]) == 5
+    else:
+        graph = predictor(photo, objects, size=(842, 602), threshold=0)
+        assert [entry["box"] for entry in graph["objects"]] == [entry["box"] for entry in objects]
+        assert len(graph["relations"]) == 1
+        with pytest.raises(InputError, match="looks at pixels"):
+            predictor(objects=objects)
+    with pytest.raises(InputError, match="Name its checkpoint with --detector"):
+        Predictor(tmp_path)(photo)
+
+    manifest = json.loads((tmp_path / "run.json").read_text())
+    manifest["inputs"]["origin"]["detector"]["weights"] = "another digest"
+    (tmp_path / "run.json").write_text(json.dumps(manifest))
+    with pytest.raises(InputError, match=r"another digest.*Use the same detector"):
+        Predictor(tmp_path, detector=checkpoint)(photo)
+
+
+def test_another_detectors_boxes_get_our_features(labelled, checkpoint, tmp_path):
+    found = {"id": "test.png", "objects": [{"label": "desk", "box": [20, 200, 800, 580], "score": 0.75}]}
+    detections = write_lines(tmp_path / "found.jsonl", [found])
+    assert prepare(labelled, checkpoint, tmp_path / "set", "--detections", detections) == 0
+    [(_, features)], [(_, without)] = (
+        read_examples(PreparedSet(tmp_path / "set"), split) for split in ("test", "val")
+    )
+    np.testing.assert_allclose(features.detection_features, features.box_features[1:], atol=1e-2)
+    np.testing.assert_allclose(np.exp(features.detection_logits), [[0.25, 0, 0.75]], atol=1e-3)
+    assert without.detection_features.shape == (0, 32)
