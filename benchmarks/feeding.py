@@ -1,4 +1,4 @@
-"""Whether the input pipeline keeps up, at the paper's sizes and with union features pooled from stored maps."""
+"""Whether the input pipeline keeps up, at the paper's sizes and with pooled union features."""
 
 import json
 import time

@@ -78,7 +78,7 @@ def random_example(
 
 
 def run_for(config: ConfigDict, vocabulary: Vocabulary, example: Example) -> Run:
-    """Every pair of up to 151 classes has a relation, so the frequency table is as large as the reference's."""
+    """Every pair of up to 151 classes has a relation, so the frequency table is the reference's size."""
     ids = np.arange(min(151, len(vocabulary.objects) + 1))
     triplets = np.stack(np.meshgrid(ids, ids, [1], indexing="ij"), axis=-1).reshape(-1, 3)
     counts = 1e6 / np.arange(1, len(vocabulary.predicates) + 2) ** 2.5

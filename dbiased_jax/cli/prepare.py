@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
     extracts = arguments.photos and not (arguments.features or arguments.no_features)
     if not extracts and (arguments.detector or arguments.short_side or arguments.detections):
         raise InputError(
-            "--detector, --short-side and --detections need --photos, and neither --features nor --no-features."
+            "--detector, --short-side and --detections need --photos, without --features or --no-features."
         )
     is_generic = arguments.format in ("graphs", "coco")
     out = arguments.out or Path("data", arguments.source.resolve().stem if is_generic else arguments.format)

@@ -139,14 +139,15 @@ class Inputs:
         logits = _STORED_FIELDS[self.task].get("logits", "")
         if self.row_shapes and origin.detector != self.origin.detector:
             raise InputError(
-                f"the model was trained on features of {self.origin.detector or 'imported files'}, but {where} "
-                f"has those of {origin.detector or 'imported files'}. Use the same detector and photo size."
+                f"the model was trained on features of {self.origin.detector or 'imported files'}, but "
+                f"{where} has those of {origin.detector or 'imported files'}. "
+                "Use the same detector and photo size."
             )
         if logits in self.row_shapes and origin.classes.get(logits) != self.origin.classes.get(logits):
             raise InputError(f"the {logits} of {where} are for other classes than the model was trained on.")
 
     def view(self, example: Example) -> Sample:
-        """The image with all its ordered pairs. Only PredCls gets labels, and SGDet gets no annotated box."""
+        """With all its ordered pairs. Only PredCls gets labels, and SGDet gets no annotated box."""
         graph, features = example
         assert graph.size is not None
         parts = {"boxes": graph.boxes} | {

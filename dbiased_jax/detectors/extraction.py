@@ -62,7 +62,7 @@ class PhotoFeatures:
         self._detector, self._folder = detector, folder
         if missing := [graph for graph in graph_set.graphs if not self._path(graph).is_file()]:
             raise InputError(
-                f"{folder} lacks {len(missing):,} of the photos, such as {missing[0].photo or missing[0].id!r}. "
+                f"{folder} lacks {len(missing):,} of the photos, such as {self._path(missing[0])}. "
                 "Add them, or remove those images from the annotations."
             )
         classes = (

@@ -32,8 +32,8 @@ def read(path: Path, names: Iterable[str]) -> tuple[dict[str, Float32[np.ndarray
             width = width or len(values)
             if not values or len(values) != width or not all(map(_is_number, values)):
                 raise InputError(
-                    f"{path}, line {number}: expected a word and {width or 'its'} finite numbers, separated by "
-                    "spaces. Give a GloVe text file, such as glove.6B.200d.txt."
+                    f"{path}, line {number}: expected a word and {width or 'its'} finite numbers, "
+                    "separated by spaces. Give a GloVe text file, such as glove.6B.200d.txt."
                 )
             vectors[word] = np.array(values, np.float32)
     if not width:

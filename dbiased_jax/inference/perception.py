@@ -90,7 +90,7 @@ class Perception:
         inputs, detector = self._run.inputs, self.detector
         if inputs.task == "sgdet" and inputs.logit_names != detector.classes:
             raise InputError(
-                "this model was trained on another detector's boxes. Give those as graph lines, with --photos."
+                "this model was trained on another detector's boxes. Give them as graph lines, with --photos."
             )
         [found] = detector.extract([photo], [None])
         assert found.detection_boxes is not None and found.detection_logits is not None

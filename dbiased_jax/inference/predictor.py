@@ -88,7 +88,7 @@ class Predictor:
 
         Args:
             photo: A path, or RGB pixels as uint8 of shape (height, width, 3).
-            objects: Your own boxes, as `{"label": "person", "box": [x1, y1, x2, y2]}`, with an optional "score".
+            objects: Your own boxes, as `{"label": "cat", "box": [x1, y1, x2, y2]}`, with any "score".
             size: Width and height of the image that `objects` refer to, if that is not the photo.
             top_k: Most relations. By default 10 for a photo or a drawing, else 100.
             threshold: The least product of a relation's three scores. By default 0.15 there, else 0.

@@ -27,7 +27,7 @@ def _block_orthogonal(row_blocks: int, width: int) -> Initializer:
 
 
 class Gates(nn.Module):
-    """Projects all objects' inputs ahead of the loop, and gives the kernel that the loop applies to states."""
+    """Projects all objects' inputs ahead of the loop, and gives the loop's own kernel."""
 
     width: int
     sources: int

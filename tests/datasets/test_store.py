@@ -67,14 +67,14 @@ def test_damaged_records_are_named(scenes, tmp_path, damage):
     content[500] ^= damage == "flip a byte"
     ends = {"cut in a record": -9, "cut between records": copy.index(["test"]).offsets[-1]}
     path.write_bytes(content[: ends.get(damage)])
-    with pytest.raises(InputError, match="(damaged|cut short).*prepare"):
+    with pytest.raises(InputError, match=r"(damaged|cut short).*prepare"):
         read_examples(copy, "test")
 
 
 def test_a_newer_format_is_refused(scenes, tmp_path):
     manifest = json.loads((scenes.folder / "prepared.json").read_text())
     (tmp_path / "prepared.json").write_text(json.dumps(manifest | {"format_version": 99}))
-    with pytest.raises(InputError, match="version 99.*Upgrade"):
+    with pytest.raises(InputError, match=r"version 99.*Upgrade"):
         PreparedSet(tmp_path)
 
 

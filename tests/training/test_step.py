@@ -1,3 +1,5 @@
+import json
+
 import jax
 import numpy as np
 import optax
@@ -10,7 +12,14 @@ from dbiased_jax.training.settings import plan_run
 from dbiased_jax.training.step import Clock, make_initializer, make_train_step, replicate
 from tests.builders import config_of, read_examples
 
-TREE = '[["on",["riding","standing on"]],["under",["carrying","hiding under"]],["near","chasing"],"talking to","in","held by","playing in"]'
+TREE = json.dumps(
+    [
+        ["on", ["riding", "standing on"]],
+        ["under", ["carrying", "hiding under"]],
+        ["near", "chasing"],
+        *("talking to", "in", "held by", "playing in"),
+    ]
+)
 
 
 def set_up(name, scenes):
