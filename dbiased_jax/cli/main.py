@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.progress import BarAwareHandler
 
 VERBS = {
     "prepare": "turn annotations, and photos or features, into a prepared set",
@@ -44,7 +45,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
     logger = logging.getLogger("dbiased_jax")
-    logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.handlers = [BarAwareHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:

@@ -4,13 +4,12 @@ import argparse
 import logging
 from pathlib import Path
 
-from tqdm import tqdm
-
 from dbiased_jax import photos
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.formats.output import open_output
 from dbiased_jax.inference.selection import READABLE, SCORABLE
+from dbiased_jax.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -54,9 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
             raise InputError("a drawing would replace one of the photos. Choose another --draw folder.")
         if drawings:
             arguments.draw.mkdir(parents=True, exist_ok=True)
-        requests = tqdm(
-            inputs.requests(), "Predicting", len(inputs.jobs), leave=False, unit="image", disable=None
-        )
+        requests = progress_bar("Predicting", len(inputs.jobs), "image", inputs.requests(), leave=False)
         for request, graph, _ in predictor.predict(requests, selection):
             graph_lines.write([graph], predictor.vocabulary, file)
             if drawings:

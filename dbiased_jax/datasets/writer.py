@@ -23,6 +23,7 @@ from dbiased_jax.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.formats import manifests, vocabulary_file
 from dbiased_jax.graphs import SPLITS, GraphSet, SceneGraph
 from dbiased_jax.locks import sole_writer
+from dbiased_jax.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +77,7 @@ def write(
     """Every graph needs its size and split."""
     check_destination(folder, overwrite)
     folder = folder.resolve()
-    staging = folder.with_name(f"{folder.name}.partial")
+    staging = folder.with_name(f"{folder.name}.dbiased-partial")
     (staging / "set").mkdir(parents=True, exist_ok=True)
     with sole_writer(staging):
         try:
@@ -115,9 +116,7 @@ class _Writer:
 
     def write(self) -> None:
         shards = list(self._shards())
-        with tqdm(
-            total=len(self._graph_set.graphs), desc="Preparing", unit="image", disable=None
-        ) as self._bar:
+        with progress_bar("Preparing", len(self._graph_set.graphs), "image") as self._bar:
             finished = [self._finish(shard, position) for position, shard in enumerate(shards)]
         for leftover in {path.name for path in self._folder.iterdir()} - {shard.name for shard in shards}:
             (self._folder / leftover).unlink()
@@ -206,8 +205,7 @@ class _Writer:
             needed = sum(self._sizes) / len(self._sizes) * self._bar.total
             free = shutil.disk_usage(self._folder).free
             shown = (tqdm.format_sizeof(size, "B") for size in (needed, free))
-            with tqdm.external_write_mode():
-                logger.info("The records will take about %s of disk; %s is free.", *shown)
+            logger.info("The records will take about %s of disk; %s is free.", *shown)
 
     def _write_tfds_metadata(self, shards: Sequence[_Shard]) -> None:
         tfds = tensorflow_datasets()

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int
-from tqdm import tqdm
 
 from dbiased_jax import jax_runtime
 from dbiased_jax.datasets import pipeline
@@ -20,6 +19,7 @@ from dbiased_jax.inference.engine import Engine
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.metrics.scorer import Scorer
 from dbiased_jax.metrics.scores import Scores
+from dbiased_jax.progress import progress_bar
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
 
@@ -43,9 +43,7 @@ class Evaluation:
 
     def examples(self) -> Iterator[Example]:
         stream = pipeline.examples(self._prepared, self._index, self._images, self._run.inputs.row_shapes)
-        yield from tqdm(
-            stream, f"Scoring {self._split}", len(self._images), leave=False, unit="image", disable=None
-        )
+        yield from progress_bar(f"Scoring {self._split}", len(self._images), "image", stream, leave=False)
 
     def score(self, predictions: Iterable[tuple[Example, PairScores]], decoding: Decoding) -> Scores:
         scorer = self._scorer()

@@ -15,11 +15,11 @@ import jax
 import msgspec
 import numpy as np
 from tensorboardX import SummaryWriter
-from tqdm import tqdm
 
 from dbiased_jax.batch import Batch
 from dbiased_jax.errors import InputError
 from dbiased_jax.metrics.scores import Scores
+from dbiased_jax.progress import progress_bar
 from dbiased_jax.runs.checkpoints import Checkpoints, check_shapes
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import Variables
@@ -75,9 +75,7 @@ class Loop:
         resumed_at = progress.step + 1 if progress.step else None
         with (
             SummaryWriter(str(self._workdir / "tensorboard"), purge_step=resumed_at) as self._board,
-            tqdm(
-                desc="Training", total=config.train.steps, initial=progress.step, unit="step", disable=None
-            ) as self._bar,
+            progress_bar("Training", config.train.steps, "step", initial=progress.step) as self._bar,
             self._deferred_signals(),
         ):
             while not self.stop_reason:
@@ -108,7 +106,7 @@ class Loop:
                 progress=msgspec.to_builtins(self.progress),
             )
         if interrupted:
-            self._say(f"Stopped by a signal at step {step:,}, which is saved. The same command resumes.")
+            logger.info("Stopped by a signal at step %d, which is saved. The same command resumes.", step)
             raise KeyboardInterrupt
 
     def _read_scalars(self) -> None:
@@ -151,17 +149,13 @@ class Loop:
         if config.optimizer.schedule == "plateau":
             progress.plateau.observe(metrics[monitor])
             line += f"; rate × {progress.plateau.factor:g}"
-        self._say(line)
+        logger.info(line)
 
     def _record(self, values: dict[str, float], remembered: tuple[str, ...]) -> None:
         for name, value in values.items():
             self._board.add_scalar(name.replace("@", "_at_"), value, self.progress.step)
         for name in remembered:
             self.progress.history.setdefault(name, []).append((self.progress.step, round(values[name], 4)))
-
-    def _say(self, line: str) -> None:
-        with tqdm.external_write_mode():
-            logger.info(line)
 
     @contextlib.contextmanager
     def _deferred_signals(self) -> Iterator[None]:

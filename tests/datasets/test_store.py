@@ -92,13 +92,13 @@ def test_an_interrupted_preparation_resumes_and_is_never_taken_for_whole(scenes,
     with pytest.raises(KeyboardInterrupt):
         writer.write(source.graph_set, tmp_path / "set", source)
     assert not (tmp_path / "set").exists()
-    shutil.copytree(tmp_path / "set.partial", tmp_path / "changed.partial")
+    shutil.copytree(tmp_path / "set.dbiased-partial", tmp_path / "changed.dbiased-partial")
 
     source.fail_at = None
     writer.write(source.graph_set, tmp_path / "set", source)
     assert asked == ["train", "val", "val", "test"]
     assert PreparedSet(tmp_path / "set").description == scenes.description
-    assert not (tmp_path / "set.partial").exists()
+    assert not (tmp_path / "set.dbiased-partial").exists()
 
     changed = dataclasses.replace(source.graph_set, graphs=source.graph_set.graphs[1:])
     writer.write(changed, tmp_path / "changed", source)

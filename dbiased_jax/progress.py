@@ -1,0 +1,33 @@
+"""Progress bars with the time left, on standard error."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+_LOG_FILE_SECONDS = 30
+
+
+def progress_bar(
+    title: str, total: int, unit: str, items: Iterable[Any] | None = None, **options: Any
+) -> tqdm:
+    """In a log file, the bar is redrawn only now and then, and not at all for a short job."""
+    if not sys.stderr.isatty():
+        options |= {
+            "delay": _LOG_FILE_SECONDS,
+            "mininterval": _LOG_FILE_SECONDS,
+            "maxinterval": _LOG_FILE_SECONDS,
+        }
+    return tqdm(items, title, total, unit=unit, **options)
+
+
+class BarAwareHandler(logging.Handler):
+    """Writes log lines above any bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if sys.stderr.isatty():
+            tqdm.write(self.format(record), file=sys.stderr)
+        else:
+            print(self.format(record), file=sys.stderr)
