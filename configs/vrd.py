@@ -13,6 +13,5 @@ def get_config() -> ConfigDict:
     config.data.flip_swaps = (("on the left of", "on the right of"),)
     config.model.hidden = 32
     config.model.pair_width = 128
-    config.model.role_gain = 3.0
     config.train.keep = "latest"
     return config

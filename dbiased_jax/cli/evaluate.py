@@ -13,13 +13,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=SPLITS, default="test", help="default: test")
     parser.add_argument("--checkpoint", choices=("best", "latest"), help="default: the config's train.keep")
     parser.add_argument("--prior", action="store_true", help="score the frequency prior in the model's place")
+    parser.add_argument("--balance", type=float, metavar="B", help="0 aims at recall, and 1 at mean recall")
     score_options.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.inference.evaluation import evaluate
 
-    options = {"checkpoint": arguments.checkpoint, "prior": arguments.prior, "zero_shot": arguments.zero_shot}
+    options = {name: vars(arguments)[name] for name in ("checkpoint", "balance", "prior", "zero_shot")}
     score_options.report(
         arguments, lambda: evaluate(arguments.workdir, arguments.data, arguments.split, **options)
     )

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
     parser.add_argument("--draw", type=Path, metavar="DIR", help="also write a picture of each graph")
     parser.add_argument("--overwrite", action="store_true", help="replace existing results")
+    parser.add_argument("--balance", type=float, metavar="B", help="0 aims at recall, and 1 at mean recall")
     parser.add_argument("--top-k", type=int, metavar="K", help="most relations in a graph")
     parser.add_argument("--threshold", type=float, metavar="T", help="least product of a relation's scores")
     parser.add_argument("--min-score", type=float, metavar="S", help="least score of a detected object")
@@ -42,7 +43,12 @@ def run(arguments: argparse.Namespace) -> int:
     from dbiased_jax.reports.drawing import draw
 
     with open_output(arguments.out, arguments.overwrite) as file:
-        predictor = Predictor(arguments.workdir, detector=arguments.detector, min_score=arguments.min_score)
+        predictor = Predictor(
+            arguments.workdir,
+            detector=arguments.detector,
+            balance=arguments.balance,
+            min_score=arguments.min_score,
+        )
         inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features)
         photo_paths = {path.resolve() for _, path in inputs.jobs if path}
         selection = (READABLE if photo_paths or arguments.draw else SCORABLE).changed(

@@ -27,6 +27,7 @@ _MAY_BE_ZERO = {
     "optimizer.weight_decay",
     "optimizer.warmup_steps",
     "evaluate.logit_adjustment",
+    "evaluate.balance",
 }
 _FRACTIONS = {"data.resample_drop", "model.dropout", "loss.beta", "optimizer.momentum"}
 _MAX_NUMBER = 2**31 - 1

@@ -37,8 +37,9 @@ def defaults() -> ConfigDict:
     model.feed_forward = 128
     model.object_layers = 1
     model.edge_layers = 1
-    model.dropout = 0.1  # In attention blocks, and in the decoder of motifs and vctree.
+    model.dropout = 0.1  # In attention and refining blocks, and in the decoder of motifs and vctree.
     model.role_gain = 1.0  # Initial scale of the layer that gives objects their subject and object roles.
+    model.refine_pairs = True  # One more block on each pair, which the paper lacks. Not for sg or tde.
     model.frequency_bias = False  # On small sets this table leaks the training labels.
 
     config.loss = loss = ConfigDict()
@@ -77,4 +78,5 @@ def defaults() -> ConfigDict:
     config.evaluate = evaluate = ConfigDict()
     evaluate.batch_size = 32  # Most images on a device at once. It changes no result.
     evaluate.logit_adjustment = 0.0  # Divides probabilities by the training frequencies to this power.
+    evaluate.balance = placeholder(float)  # The default of --balance, from 0 (for R) to 1 (for mR).
     return config.lock()

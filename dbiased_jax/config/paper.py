@@ -48,6 +48,7 @@ def paper_config() -> ConfigDict:
             "model.edge_layers": 2,
             "model.dropout": 0.2,
             "model.role_gain": 10.0,
+            "model.refine_pairs": False,
             "model.frequency_bias": True,
             "loss.weighting": "ief",
             "loss.beta": 0.99996,

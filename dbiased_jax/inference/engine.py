@@ -27,9 +27,7 @@ class Engine:
     def __init__(self, run: Run, devices: Sequence[Any] | None = None) -> None:
         self.run = run
         self._devices = list(devices or jax.local_devices())
-        # Under TailR the roles swap, and the unweighted classifier is the one that predicts.
-        classifier = "unweighted" if run.config.loss.regularizer == "tail" else "reweighted"
-        self.forward = functools.partial(forward, run.model(), classifier)
+        self.forward = functools.partial(forward, run.model(), run.classifier)
         self._forward = jax.pmap(self.forward, in_axes=(None, 0), devices=self._devices)
         images = run.config.evaluate.batch_size
         objects = max(SMALL.objects, _OBJECTS_PER_IMAGE * images)

@@ -87,6 +87,7 @@ def evaluate(
     split: str = "test",
     *,
     checkpoint: str | None = None,
+    balance: float | None = None,
     prior: bool = False,
     zero_shot: Path | None = None,
 ) -> Scores:
@@ -102,4 +103,6 @@ def evaluate(
     if prior:
         return evaluation.score(frequency_prior.score_pairs(run, evaluation.examples()), Decoding())
     variables = load_variables(workdir, run, checkpoint)
-    return evaluation.score(Engine(run).score_pairs(variables, evaluation.examples()), Decoding.of(run))
+    return evaluation.score(
+        Engine(run).score_pairs(variables, evaluation.examples()), Decoding.of(run, balance)
+    )

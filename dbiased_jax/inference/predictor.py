@@ -51,6 +51,7 @@ class Predictor:
     Args:
         workdir: A run folder or an export. By default, the bundled model trained on VRD.
         detector: "detr", a folder with its files, or a Faster R-CNN's checkpoint. It is loaded on first use.
+        balance: From 0, the likeliest predicates, to 1, the best mean recall. By default, as the run decodes.
         min_score: A detected object needs this score, or in SGCls and SGDet a relation, to be listed.
     """
 
@@ -59,6 +60,7 @@ class Predictor:
         workdir: PathLike | None = None,
         *,
         detector: PathLike | None = None,
+        balance: float | None = None,
         min_score: float | None = None,
     ) -> None:
         self._min_score = MIN_OBJECT_SCORE if min_score is None else min_score
@@ -71,7 +73,7 @@ class Predictor:
         self.perception = Perception(self.run, os.fspath(detector) if detector else None, self._min_score)
         self._engine = Engine(self.run, jax.local_devices()[:1])
         self._variables = self._engine.place(load_variables(folder, self.run))
-        self._decoding = Decoding.of(self.run)
+        self._decoding = Decoding.of(self.run, balance)
 
     def __call__(
         self,

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float
 
+from dbiased_jax.models.attention import FeedForward
 from dbiased_jax.models.encoders.base import POSITION_WIDTH, Encoder
 from dbiased_jax.models.encoders.motifs import Motifs
 from dbiased_jax.models.encoders.transformer import Transformer
@@ -53,6 +54,7 @@ class Architecture:
     edge_layers: int
     dropout: float
     role_gain: float
+    refine_pairs: bool
     frequency_bias: bool
 
     def build(self, frequencies: FrequencyTable, vectors: WordVectors | None = None) -> SceneGraphModel:
@@ -97,7 +99,8 @@ class Architecture:
         if self.causal:
             return CausalPairs(self.pair_width, self.hidden)
         if self.encoder != "sg":
-            return GatedPairs(self.pair_width, expose_roles=self.encoder == "transformer")
+            refine = FeedForward(self.pair_width, self.dropout) if self.refine_pairs else None
+            return GatedPairs(self.pair_width, expose_roles=self.encoder == "transformer", refine=refine)
         return CrossAttentionPairs(
             hidden=self.hidden,
             union_width=self.pair_width,

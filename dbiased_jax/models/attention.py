@@ -9,6 +9,20 @@ from jaxtyping import Array, Bool, Float
 from dbiased_jax.models.layers import NORM_EPSILON, Linear
 
 
+class FeedForward(nn.Module):
+    """A layer norm, a residual two-layer network, and another layer norm."""
+
+    hidden: int
+    dropout: float
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "rows width"], train: bool) -> Float[Array, "rows width"]:
+        inputs = nn.LayerNorm(NORM_EPSILON, name="input_norm")(inputs)
+        change = Linear(inputs.shape[1], name="contract")(nn.relu(Linear(self.hidden, name="expand")(inputs)))
+        change = nn.Dropout(self.dropout, deterministic=not train)(change)
+        return nn.LayerNorm(NORM_EPSILON, name="output_norm")(inputs + change)
+
+
 class AttentionBlock(nn.Module):
     """Attention, then a feed-forward layer, each followed by its residual sum and a layer norm."""
 
@@ -37,9 +51,4 @@ class AttentionBlock(nn.Module):
         weights = nn.softmax(jnp.where(visible, scores, jnp.finfo(scores.dtype).min))
         gathered = (drop(weights) @ per_head("value", memory)).swapaxes(0, 1).reshape(queries.shape)
         mixed = Linear(width, kernel_init=nn.initializers.normal(width**-0.5), name="mix")(gathered)
-        attended = nn.LayerNorm(NORM_EPSILON, name="attention_norm")(queries + drop(mixed))
-
-        expanded = nn.relu(Linear(self.feed_forward, name="expand")(attended))
-        return nn.LayerNorm(NORM_EPSILON, name="output_norm")(
-            attended + drop(Linear(width, name="contract")(expanded))
-        )
+        return FeedForward(self.feed_forward, self.dropout, name="feed_forward")(queries + drop(mixed), train)

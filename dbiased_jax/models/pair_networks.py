@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from dbiased_jax.batch import Batch, Pairs
-from dbiased_jax.models.attention import AttentionBlock
+from dbiased_jax.models.attention import AttentionBlock, FeedForward
 from dbiased_jax.models.encoders.base import ObjectContext
 from dbiased_jax.models.layers import Linear, join
 
@@ -89,21 +89,25 @@ class GatedPairs(PairNetwork):
     width: int
     expose_roles: bool = False
     """The Transformer also classifies [subject; object] directly."""
+    refine: FeedForward | None = None
+    """Not in the paper: a block on the gated feature plus the two class embeddings."""
 
     def setup(self) -> None:
         self.projection = RoleProjection(self.width)
+        self.from_classes = RoleProjection(self.width, xavier=False)
 
-    def per_object(self, roles: Roles, context: ObjectContext, embeddings: Array) -> tuple[Roles, Roles]:
-        return roles, self.projection(roles)
+    def per_object(self, roles: Roles, context: ObjectContext, embeddings: Array) -> tuple[Roles, Roles, Any]:
+        classes = None if self.refine is None else self.from_classes(Roles(embeddings, embeddings))
+        return roles, self.projection(roles), classes
 
     def per_pair(
-        self, prepared: tuple[Roles, Roles], union: Array, batch: Batch, pairs: Pairs, train: bool
+        self, prepared: tuple[Roles, Roles, Any], union: Array, batch: Batch, pairs: Pairs, train: bool
     ) -> tuple[Any, ...]:
-        roles, projected = prepared
+        roles, projected, classes = prepared
         gated = projected.added(pairs) * union
-        if not self.expose_roles:
-            return (gated,)
-        return gated, JoinedRoles(roles, pairs)
+        if self.refine is not None:
+            gated = self.refine(gated + classes.added(pairs), train)
+        return (gated, JoinedRoles(roles, pairs)) if self.expose_roles else (gated,)
 
 
 class CrossAttentionPairs(PairNetwork):

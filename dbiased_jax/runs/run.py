@@ -88,6 +88,12 @@ class Run:
             return tail_mask(counts, loss.tail_threshold)
         return np.isin(np.arange(len(counts)), [self.predicate_id(name, "loss.tail") for name in loss.tail])
 
+    @property
+    def classifier(self) -> str:
+        """The one that predicts. Under TailR the two swap roles."""
+        loss = self.config.loss
+        return "unweighted" if (loss.method, loss.regularizer) == ("dbiased", "tail") else "reweighted"
+
     def model(self, vectors: WordVectors | None = None) -> SceneGraphModel:
         """`vectors` matter only for initialising it."""
         config = self.config

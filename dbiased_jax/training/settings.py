@@ -81,13 +81,12 @@ def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: 
         before[field], now[field] = (Path(path).name for path in (before[field], now[field]))
     derived = {"model.embedding_width": now["model.word_vectors"], "loss.cogtree": now["loss.cogtree_run"]}
     free = {*_FREE_ON_RESUME, *(field for field, source in derived.items() if source)}
-    # Nothing derives a limit on detections, so there None is a setting of its own.
+    # Nothing derives these two, so there None is a setting of its own.
+    may_be_none = "data.max_detections", "evaluate.balance"
     differences = [
         f"\n  {field}: {before[field]!r} there, {value!r} here"
         for field, value in now.items()
-        if field not in free
-        and value != before[field]
-        and (value is not None or field == "data.max_detections")
+        if field not in free and value != before[field] and (value is not None or field in may_be_none)
     ]
     if differences:
         raise InputError(

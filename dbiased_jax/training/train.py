@@ -51,11 +51,11 @@ def train(
         prepared = prepared or _generated_data(config.data.generated_images, workdir / "data")
         run, state = _set_up(config, prepared, workdir)
         logger.info(settings.describe(run))
-        engine = Engine(run, devices)
+        engine, decoding = Engine(run, devices), Decoding.of(run)
 
         def score(split: str, variables: Variables) -> Scores:
             evaluation = Evaluation(run, prepared, split)
-            return evaluation.score(engine.score_pairs(variables, evaluation.examples()), Decoding.of(run))
+            return evaluation.score(engine.score_pairs(variables, evaluation.examples()), decoding)
 
         validates = prepared.has_relations("val") and not run.config.data.train_on_validation
         loop = Loop(run, workdir, (lambda variables: score("val", variables)) if validates else None)

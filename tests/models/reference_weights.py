@@ -153,10 +153,12 @@ class Translation:
                 "key": self.linear(attention + "w_ks"),
                 "value": self.linear(attention + "w_vs"),
                 "mix": self.linear(attention + "fc"),
-                "attention_norm": self.norm(attention + "layer_norm"),
-                "expand": self.linear(forward + "w_1"),
-                "contract": self.linear(forward + "w_2"),
-                "output_norm": self.norm(forward + "layer_norm"),
+                "feed_forward": {
+                    "input_norm": self.norm(attention + "layer_norm"),
+                    "expand": self.linear(forward + "w_1"),
+                    "contract": self.linear(forward + "w_2"),
+                    "output_norm": self.norm(forward + "layer_norm"),
+                },
             }
         return params
 

@@ -40,6 +40,7 @@ def build(case):
         pair_width=case["pair_dim"],
         union_hidden=1,
         union_groups=1,
+        refine_pairs=False,
         map_width=1,
         heads=case.get("heads"),
         feed_forward=case.get("feed_forward_dim"),

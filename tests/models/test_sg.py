@@ -29,9 +29,10 @@ def block(layer, query, memory):
     for columns in np.split(np.arange(WIDTH), HEADS):
         scores = linear(layer["key"], memory)[:, columns] @ linear(layer["query"], query)[columns]
         heads.append(softmax(scores / np.sqrt(WIDTH / HEADS)) @ linear(layer["value"], memory)[:, columns])
-    attended = norm(layer["attention_norm"], query + linear(layer["mix"], np.concatenate(heads)))
-    expanded = np.maximum(linear(layer["expand"], attended), 0)
-    return norm(layer["output_norm"], attended + linear(layer["contract"], expanded))
+    forward = layer["feed_forward"]
+    attended = norm(forward["input_norm"], query + linear(layer["mix"], np.concatenate(heads)))
+    expanded = np.maximum(linear(forward["expand"], attended), 0)
+    return norm(forward["output_norm"], attended + linear(forward["contract"], expanded))
 
 
 def slow_sg(params, sample, task):
@@ -97,6 +98,7 @@ def test_a_padded_batch_equals_the_definition(task):
         dropout=0.1,
         role_gain=1,
         union_groups=1,
+        refine_pairs=False,
         map_width=1,
         frequency_bias=True,
         **sizes,
