@@ -16,8 +16,8 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        f"With photos or --draw, graphs are short: {READABLE.top_k} relations of score {READABLE.threshold} "
-        f"or more. For graph lines alone they hold the best {SCORABLE.top_k}, ready for `score`."
+        f"With photos or --draw, graphs are short: at most {READABLE.top_k} relations, and no weak ones. "
+        f"For graph lines alone they hold the best {SCORABLE.top_k}, ready for `score`."
     )
     parser.add_argument(
         "inputs", type=Path, nargs="+", metavar="INPUT", help="photos, folders or graph lines"

@@ -17,7 +17,7 @@ class Decoding:
     factors: PerClass | None = None
     """Probabilities are multiplied by these, and then normalised again."""
     gains: PerClass | None = None
-    """What a hit on each predicate is worth, from 0 to 1."""
+    """What a hit on each predicate is worth, in hits on the commonest one."""
 
     @classmethod
     def of(cls, run: Run, balance: float | None = None) -> "Decoding":
@@ -45,7 +45,7 @@ class Decoding:
         gains = (counts > 0) * (
             (1 - balance) / counts.sum() + balance / (len(counts) * np.maximum(counts, 1))
         )
-        return cls(1 / weights, np.append(0, gains / gains.max()).astype(np.float32))
+        return cls(1 / weights, np.append(0, gains / gains[counts.argmax()]).astype(np.float32))
 
     def __call__(self, scores: PairScores) -> PairScores:
         if self.factors is None:

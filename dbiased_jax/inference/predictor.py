@@ -93,7 +93,8 @@ class Predictor:
             objects: Your own boxes, as `{"label": "cat", "box": [x1, y1, x2, y2]}`, with any "score".
             size: Width and height of the image that `objects` refer to, if that is not the photo.
             top_k: Most relations. By default 10 for a photo or a drawing, else 100.
-            threshold: The least product of a relation's three scores. By default 0.15 there, else 0.
+            threshold: The least product of a relation's three scores. By default 0 for boxes alone; otherwise
+                0.02, and a fifth of the best relation's.
             embeddings: Adds a NumPy array under "embedding" to each object and relation.
             draw: Where to write a PNG of the boxes and the graph.
         """

@@ -16,6 +16,8 @@ class Selection:
     """The least product of a relation's three scores."""
     both_directions: bool
     """Whether (a, b) and (b, a) may both appear. For a reader, the second mostly repeats the first."""
+    share_of_best: float = 0.0
+    """The least score, as a share of the image's best. Models differ too much in scale for one threshold."""
 
     def __post_init__(self) -> None:
         if self.top_k < 0 or not 0 <= self.threshold <= 1:
@@ -26,10 +28,13 @@ class Selection:
             self.top_k if top_k is None else top_k,
             self.threshold if threshold is None else threshold,
             self.both_directions,
+            self.share_of_best if threshold is None else 0.0,
         )
 
     def graph(self, source: SceneGraph, scores: PairScores) -> SceneGraph:
         relations, probabilities = top_relations(scores, 2 * self.top_k, self.threshold)
+        products = probabilities * scores.object_scores[relations[:, :2]].prod(axis=1)
+        relations = relations[: np.count_nonzero(products >= self.share_of_best * products.max(initial=0))]
         rows = np.arange(len(relations))
         if not self.both_directions:
             rows = np.sort(np.unique(np.sort(relations[:, :2], axis=1), axis=0, return_index=True)[1])
@@ -43,7 +48,7 @@ class Selection:
         )
 
 
-READABLE = Selection(top_k=10, threshold=0.15, both_directions=False)
+READABLE = Selection(top_k=10, threshold=0.02, both_directions=False, share_of_best=0.2)
 SCORABLE = Selection(top_k=100, threshold=0.0, both_directions=True)
 """All that the graph-constrained metrics look at."""
 

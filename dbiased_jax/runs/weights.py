@@ -32,11 +32,10 @@ def load_variables(folder: Path, run: Run, series: str | None = None) -> Variabl
     raise InputError(f"{folder} has no {series or 'saved'} checkpoint. Run `dbiased train` there first.")
 
 
-def export(workdir: Path, folder: Path) -> None:
-    """Writes a folder that loads like the run, without its optimiser state, logs or paths."""
+def export(workdir: Path, folder: Path, run: Run) -> None:
+    """Writes `run`, with the weights in `workdir`, as a folder without optimiser state, logs or paths."""
     if folder.exists():
         raise InputError(f"{folder} exists. Choose another --out, or remove it.")
-    run = Run.open(workdir)
     variables = load_variables(workdir, run)
     config = copy.deepcopy(run.config)
     config.data.path = ""
