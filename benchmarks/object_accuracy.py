@@ -1,4 +1,4 @@
-"""`python -m benchmarks.object_accuracy RUN DATA`: the share of test boxes that an SGCls run names rightly."""
+"""`python -m benchmarks.object_accuracy RUN DATA`: the share of test boxes that SGCls names rightly."""
 
 import sys
 from pathlib import Path

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--draw", type=Path, metavar="DIR", help="also write a picture of each graph")
     parser.add_argument("--overwrite", action="store_true", help="replace existing results")
     parser.add_argument("--balance", type=float, metavar="B", help="0 aims at recall, and 1 at mean recall")
+    parser.add_argument("--full", action="store_true", help="graphs for `score`, also with photos or --draw")
     parser.add_argument("--top-k", type=int, metavar="K", help="most relations in a graph")
     parser.add_argument("--threshold", type=float, metavar="T", help="least product of a relation's scores")
     parser.add_argument("--min-score", type=float, metavar="S", help="least score of a detected object")
@@ -51,9 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
         )
         inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features)
         photo_paths = {path.resolve() for _, path in inputs.jobs if path}
-        selection = (READABLE if photo_paths or arguments.draw else SCORABLE).changed(
-            arguments.top_k, arguments.threshold
-        )
+        is_for_reading = (photo_paths or arguments.draw) and not arguments.full
+        selection = (READABLE if is_for_reading else SCORABLE).changed(arguments.top_k, arguments.threshold)
         drawings = drawing_paths(inputs.ids, arguments.draw, arguments.overwrite) if arguments.draw else {}
         if photo_paths & {path.resolve() for path in drawings.values()}:
             raise InputError("a drawing would replace one of the photos. Choose another --draw folder.")

@@ -47,12 +47,13 @@ def run(arguments: argparse.Namespace) -> None:
     is_generic = arguments.format in ("graphs", "coco")
     out = arguments.out or Path("data", arguments.source.resolve().stem if is_generic else arguments.format)
     writer.check_destination(out, arguments.overwrite)
-    graph_set = complete(source_options.read(arguments))
+    as_read = source_options.read(arguments)
+    graph_set = complete(as_read)
     source: writer.FeatureSource | None = None
     if extracts:
         source = _photo_features(arguments, graph_set)
     elif arguments.features:
-        source = FeatureFiles(arguments.features, graph_set.graphs)
+        source = FeatureFiles(arguments.features, as_read.graphs)
     print(summarise(graph_set), flush=True)
     writer.write(graph_set, out, source, arguments.overwrite)
     logger.info("The prepared set is in %s.", out)

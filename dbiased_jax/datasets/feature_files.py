@@ -19,6 +19,7 @@ class FeatureFiles:
         if not folder.is_dir():
             raise InputError(f"{folder}: no such folder of features.")
         self._paths = _locate(folder, graphs)
+        self._unsized = {graph.id for graph in graphs if graph.size is None}
         self.origin = FeatureOrigin()
         if (listing := folder / "classes.json").exists():
             classes = tuple(map(names.clean, typed_json.load(listing, list[str])))
@@ -36,6 +37,11 @@ class FeatureFiles:
             if unknown := [key for key in arrays if key not in _KEYS]:
                 hint = names.suggestion(unknown[0], _KEYS) or f" The keys are {', '.join(_KEYS)}."
                 raise InputError(f"{self.where(graph)}: unknown array {unknown[0]!r}.{hint}")
+            if graph.id in self._unsized and arrays.keys() & {"feature_map", "detection_boxes"}:
+                raise InputError(
+                    f"{self.where(graph)}: a map or detections refer to the whole image, whose size is unknown. "
+                    f"State the width and height of {graph.id!r}."
+                )
             yield ImageFeatures(**arrays)
 
 

@@ -63,6 +63,10 @@ class _Receipt:
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
+    if folder.resolve().is_mount():
+        raise InputError(
+            f"{folder} is a mount point, which cannot be renamed into place. Name a folder in it."
+        )
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
     if not (folder / store.MANIFEST).is_file():

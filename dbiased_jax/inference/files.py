@@ -9,10 +9,11 @@ from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.errors import InputError
+from dbiased_jax.features import ImageFeatures
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.graphs import SceneGraph
-from dbiased_jax.inference.predictor import Predictor, Request
+from dbiased_jax.inference.predictor import Predictor, Request, photo_id
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +61,9 @@ class InputFiles:
                 yield self._predictor.request(source, pixels)._replace(photo=path)
 
     def _imported(self, graph: SceneGraph, files: FeatureFiles, pixels: photos.Photo | None) -> Example:
-        example = Example(self._predictor.perception.framed(graph, pixels), next(files.features([graph])))
+        arrays, wanted = next(files.features([graph])).arrays(), self._predictor.run.inputs.row_shapes
+        features = ImageFeatures(**{field: values for field, values in arrays.items() if field in wanted})
+        example = Example(self._predictor.perception.framed(graph, pixels), features)
         check_features(example, files.origin, None, files.where(graph))
         self._predictor.run.inputs.check(example.features.row_shapes(), files.origin, files.where(graph))
         return example
@@ -69,11 +72,9 @@ class InputFiles:
         if path.is_dir():
             if not (found := photos.find(path)):
                 raise InputError(f"{path} holds no photos.")
-            yield from (
-                ((photo.relative_to(path) if is_alone else photo).as_posix(), photo) for photo in found
-            )
+            yield from ((photo_id(photo.relative_to(path) if is_alone else photo), photo) for photo in found)
         elif photos.is_photo(path):
-            yield path.as_posix(), path
+            yield photo_id(path), path
         else:
             yield from ((graph, self._photo_of(graph)) for graph in self._graphs(path))
 

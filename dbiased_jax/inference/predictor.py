@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -25,10 +26,17 @@ from dbiased_jax.inference.selection import READABLE, SCORABLE, Selection, drop_
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
 
+logger = logging.getLogger(__name__)
+
 BUNDLED_MODEL = Path(__file__).parents[1] / "bundled_model"
 MIN_OBJECT_SCORE = 0.8
 
 PathLike = str | os.PathLike[str]
+
+
+def photo_id(path: Path) -> str:
+    """A file's name need not be valid text, and an id must."""
+    return os.fsencode(path.as_posix()).decode(errors="backslashreplace")
 
 
 class Request(NamedTuple):
@@ -81,6 +89,7 @@ class Predictor:
         objects: Sequence[Mapping[str, Any]] | None = None,
         *,
         size: tuple[int, int] | None = None,
+        full: bool = False,
         top_k: int | None = None,
         threshold: float | None = None,
         embeddings: bool = False,
@@ -92,6 +101,7 @@ class Predictor:
             photo: A path, or RGB pixels as uint8 of shape (height, width, 3).
             objects: Your own boxes, as `{"label": "cat", "box": [x1, y1, x2, y2]}`, with any "score".
             size: Width and height of the image that `objects` refer to, if that is not the photo.
+            full: The graph for scoring that boxes alone get, also with a photo or a drawing.
             top_k: Most relations. By default 10 for a photo or a drawing, else 100.
             threshold: The least product of a relation's three scores. By default 0 for boxes alone; otherwise
                 0.02, and a fifth of the best relation's.
@@ -100,7 +110,7 @@ class Predictor:
         """
         image_id, pixels = "image", photo
         if isinstance(photo, str | os.PathLike):
-            image_id, pixels = os.fspath(photo), photos.load(Path(photo))
+            image_id, pixels = photo_id(Path(photo)), photos.load(Path(photo))
         assert pixels is None or not isinstance(pixels, str | os.PathLike)
         pixels = None if pixels is None else np.asarray(pixels)
         if objects is not None:
@@ -115,7 +125,7 @@ class Predictor:
             request = Request(self.perception.of_photo(image_id, pixels))
         else:
             raise InputError("give a photo, objects, or both.")
-        selection = SCORABLE if pixels is None and draw is None else READABLE
+        selection = SCORABLE if full or (pixels is None and draw is None) else READABLE
         [prediction] = self.predict([request], selection.changed(top_k, threshold))
         if draw is not None:
             from dbiased_jax.reports import drawing
@@ -130,8 +140,9 @@ class Predictor:
 
     @property
     def on_unknown(self) -> graph_lines.OnUnknown | None:
-        """SGCls names the boxes itself, so there any label will do."""
-        return (lambda kind, name: 1) if self.run.config.task == "sgcls" else None
+        """Where the model names the boxes itself, or its detector's classes have no names, any label will do."""
+        ignores_labels = self.run.config.task == "sgcls" or not self.perception.given_vocabulary.objects
+        return (lambda kind, name: 1) if ignores_labels else None
 
     def request(self, given: SceneGraph, pixels: photos.Photo | None) -> Request:
         example = self.perception.of_boxes(given, pixels)
@@ -152,6 +163,10 @@ class Predictor:
         for example, scores in self._engine.score_pairs(self._variables, examples()):
             request, scores = waiting.popleft(), self._decoding(scores)
             source = request.given or example.graph
+            if task == "sgdet" and len(scores.labels) < len(example.features.arrays()["detection_boxes"]):
+                logger.warning(
+                    "%s: using only the best %d boxes (data.max_detections).", source.id, len(scores.labels)
+                )
             if task != "sgdet":
                 weights = 1 if source.object_scores is None else source.object_scores
                 scores = dataclasses.replace(

@@ -26,6 +26,7 @@ from dbiased_jax.models.scene_graph_model import SceneGraphModel
 MANIFEST = "run.json"
 _VOCABULARY = "vocabulary.json"
 _STATISTICS = "statistics.npz"
+FILES = MANIFEST, _VOCABULARY, _STATISTICS
 
 
 @dataclasses.dataclass(frozen=True)

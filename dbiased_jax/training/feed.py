@@ -30,6 +30,13 @@ class Feed:
         self._sampler = Sampler(run.inputs, data.pairs_per_image, data.foreground_per_image, mirrored)
         if not self._index.annotated_pairs.any():
             raise InputError(f"no training image of {prepared.folder} has a relation between two boxes.")
+        if not self._sampler.pair_counts(self._index)[self.is_used].any():
+            raise InputError(
+                f"no training image of {prepared.folder} has two detections that match annotated boxes. "
+                "Check that the detections are in pixels of the original photos."
+            )
+        if data.flip and data.flip_swaps and run.inputs.row_shape("pair_features"):
+            raise InputError("given pair features cannot be mirrored. Turn config.data.flip off.")
         self._resampling = None
         if data.resample:
             classes = len(run.vocabulary.predicates) + 1

@@ -17,11 +17,11 @@ from dbiased_jax.formats.output import open_output
 from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.evaluation import Evaluation
-from dbiased_jax.locks import sole_writer
+from dbiased_jax.locks import LOCK, sole_writer
 from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.runs import checkpoints
-from dbiased_jax.runs.run import MANIFEST, Run
-from dbiased_jax.runs.weights import Variables, load_variables
+from dbiased_jax.runs.run import FILES, MANIFEST, Run
+from dbiased_jax.runs.weights import WEIGHTS, Variables, load_variables
 from dbiased_jax.training import hierarchy, settings
 from dbiased_jax.training.embeddings import read_class_vectors
 from dbiased_jax.training.feed import Feed
@@ -39,12 +39,7 @@ def train(
     """Gives the test scores, or None for a set without test relations."""
     jax_runtime.tune()
     devices = devices or jax.devices()
-    if not (workdir / MANIFEST).exists() and any(
-        (workdir / n).exists() for n in (METRICS, checkpoints.FOLDER)
-    ):
-        raise InputError(
-            f"{workdir} holds results that are not a run of this program. Choose another --workdir."
-        )
+    _check_workdir(workdir)
     prepared = _named_data(config, data)
     workdir.mkdir(parents=True, exist_ok=True)
     with sole_writer(workdir):
@@ -79,13 +74,24 @@ def train(
         if not prepared.has_relations("test"):
             logger.warning("%s has no test image with a relation, so there is no test.", prepared.folder)
             return None
-        tested_step = progress.best_step if run.config.train.keep == "best" and validates else progress.step
+        tested_step = (run.config.train.keep == "best" and progress.best_step) or progress.step
         logger.info("Testing the weights of step %s.", f"{tested_step:,}")
         scores = score("test", load_variables(workdir, run))
         with open_output(workdir / METRICS, overwrite=True) as file:
             record = scores.to_json() | {"step": tested_step, "history": progress.history}
             file.write(json.dumps(record, ensure_ascii=False) + "\n")
         return scores
+
+
+def _check_workdir(workdir: Path) -> None:
+    """A folder is resumed, or holds nothing that a new run would replace."""
+    if (workdir / MANIFEST).exists() and checkpoints.Checkpoints(workdir, "latest").step is not None:
+        return
+    # Names and counts beside a manifest, or the lock, are what a run leaves when stopped before its first save.
+    is_ours = (workdir / MANIFEST).exists() or (workdir / LOCK).exists()
+    for name in (METRICS, WEIGHTS, *(() if is_ours else (*FILES, checkpoints.FOLDER))):
+        if (workdir / name).exists():
+            raise InputError(f"{workdir} holds {name}, but no run to resume. Choose another --workdir.")
 
 
 def _named_data(config: ConfigDict, data: Path | None) -> PreparedSet | None:

@@ -12,7 +12,7 @@ from dbiased_jax.datasets.tensorflow_runtime import tensorflow_datasets
 from dbiased_jax.errors import InputError
 from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.settings import plan_run
-from tests.builders import command, config_of, read_examples, write_lines
+from tests.builders import command, config_of, flags_of, read_examples, write_lines
 
 OBJECTS = [{"label": "cat", "box": [0, 0, 30, 30]}, {"label": "mat", "box": [0, 20, 90, 60]}]
 LINES = [
@@ -153,9 +153,9 @@ def test_a_users_own_arrays_are_imported(prepare_with, tmp_path):
         ({"box_features": np.full((2, 5), None)}, "3.npz: not a readable .npz file of plain arrays"),
         ({"box_features": np.full((2, 5), "1")}, "Give numbers"),
         ({"pair_features": None}, "pair_features: absent here"),
+        ({"feature_map": np.ones((2, 2, 2))}, "State the width and height of 'in/3.jpg'"),
         ({"box_feature": np.ones(2)}, "Did you mean 'box_features'"),
         ({"detection_features": np.ones((2, 5))}, "no detection_boxes"),
-        ({"detection_boxes": np.array([[9, 0, 3, 5]]), "detection_logits": np.ones((1, 3))}, "inverted"),
         (
             {"box_features": None, "pair_features": None},
             "1 of 4 images have no feature file, such as 'in/3.jpg'",
@@ -166,3 +166,25 @@ def test_bad_arrays_are_refused(prepare_with, tmp_path, capsys, changes, message
     assert prepare_with(**changes) == 1
     assert message in capsys.readouterr().err
     assert not (tmp_path / "set").exists()
+
+
+@pytest.mark.parametrize(
+    ("detections", "fields", "message"),
+    [
+        ([[9, 0, 3, 5]] * 2, {}, "inverted"),
+        ([[0, 0, 0.5, 0.5]] * 2, {}, "fractions"),
+        ([[70, 70, 99, 99]] * 2, {"task": "sgdet"}, "two detections that match"),
+        ([[0, 0, 9, 9]] * 2, {"data__flip": True, "data__flip_swaps": (("on", "on"),)}, "cannot be mirrored"),
+    ],
+)
+def test_features_that_cannot_train_a_model_are_refused(tmp_path, capsys, detections, fields, message):
+    (tmp_path / "in").mkdir()
+    for number in range(len(LINES)):
+        arrays = {"detection_logits": np.ones((2, 3)), "pair_features": np.ones((2, 3))}
+        np.savez(tmp_path / f"in/{number}.npz", detection_boxes=detections, **arrays)
+    source = write_lines(tmp_path / "labels.jsonl", [line | {"width": 100, "height": 100} for line in LINES])
+    training = "--data", tmp_path / "set", "--workdir", tmp_path / "run", *flags_of(**fields)
+    assert command("prepare", source, "--features", tmp_path, "--out", tmp_path / "set") or command(
+        "train", *training
+    )
+    assert message in capsys.readouterr().err

@@ -1,6 +1,7 @@
 """From photos to graphs, with the real DETR and with a narrow Faster R-CNN."""
 
 import json
+import os
 import shutil
 
 import numpy as np
@@ -65,7 +66,7 @@ def test_odd_photos_work_and_a_broken_one_does_not_stop_the_rest(shared, tmp_pat
     photo.convert("L").save(folder / "grey.png")
     Image.fromarray(np.asarray(photo.convert("L")).astype(np.uint16) * 257).save(folder / "deep.png")
     photo.resize((photo.width * 17, photo.height * 17)).save(folder / "huge.jpg")
-    Image.new("RGB", (3, 2)).save(folder / "tiny.png")
+    Image.new("RGB", (3, 2)).save(folder / os.fsdecode(b"caf\xe9.png"))
 
     assert command("predict", folder, "--out", tmp_path / "graphs.jsonl", "--draw", tmp_path / "drawn") == 1
     assert "cut.jpg: it is damaged or cut short" in capsys.readouterr().err
@@ -78,7 +79,7 @@ def test_odd_photos_work_and_a_broken_one_does_not_stop_the_rest(shared, tmp_pat
     assert triplets(lines["deep.png"]) == triplets(lines["grey.png"])
     best = [np.array(line["objects"][0]["box"]) / line["width"] for line in (plain, lines["huge.jpg"])]
     np.testing.assert_allclose(*best, atol=0.02)
-    assert lines["tiny.png"]["relations"] == []
+    assert lines["caf\\xe9.png"]["relations"] == []
 
     graph = Predictor()(folder / "plain.JPG", embeddings=True, draw=tmp_path / "one.png")
     assert triplets(graph) == triplets(plain)
@@ -137,10 +138,12 @@ def test_one_prepared_set_serves_each_task_and_only_its_detector_predicts(
     objects = read_lines(labelled / "labels.jsonl")[0]["objects"]
     if task == "sgdet":
         assert len(predictor(photo, threshold=0, top_k=5)["relations"]) == 5
+        assert len(predictor(photo, objects, size=(842, 602), full=True)["relations"]) == 2
     else:
         graph = predictor(photo, objects, size=(842, 602), threshold=0)
         assert [entry["box"] for entry in graph["objects"]] == [entry["box"] for entry in objects]
         assert len(graph["relations"]) == 1
+        assert len(predictor(photo, objects, size=(842, 602), full=True)["relations"]) == 2
         with pytest.raises(InputError, match="looks at pixels"):
             predictor(objects=objects)
     with pytest.raises(InputError, match="Name its checkpoint with --detector"):

@@ -9,6 +9,7 @@ import pytest
 
 from dbiased_jax.config.variants import ENCODERS
 from dbiased_jax.datasets import generated, writer
+from dbiased_jax.formats import graph_lines
 from dbiased_jax.graphs import TASKS
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.evaluation import evaluate
@@ -16,7 +17,7 @@ from dbiased_jax.losses.cogtree import leaves
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
 from dbiased_jax.training.train import train
-from tests.builders import config_of, read_examples
+from tests.builders import command, config_of, read_examples, read_lines, write_lines
 
 # `pytest -m slow` runs the other combinations.
 QUICK = [("motifs", "sgcls"), ("vctree", "sgdet"), ("transformer", "sgdet"), ("sg", "predcls")]
@@ -46,6 +47,20 @@ def test_each_encoder_learns_each_task_without_reading_test_labels(
     print(f"\n{encoder} {task}: Mean {metrics['Mean']:.1f}, prior {prior['Mean']:.1f}")
     assert metrics["Mean"] > prior["Mean"] + 15
     assert metrics["R@20"] > prior["R@20"] + 15
+
+    _, features = example = read_examples(scenes, "test", 1)[0]
+    np.savez(tmp_path / f"{example.graph.id}.npz", **features.arrays())
+    lines = write_lines(tmp_path / "in.jsonl", [graph_lines.to_record(example.graph, generated.VOCABULARY)])
+    assert (
+        command(
+            "predict", lines, "--workdir", tmp_path, "--features", tmp_path, "--out", tmp_path / "out.jsonl"
+        )
+        == 0
+    )
+    [predicted] = read_lines(tmp_path / "out.jsonl")
+    assert len(predicted["objects"]) == len(
+        features.detection_boxes if task == "sgdet" else example.graph.boxes
+    )
 
     def scrambled(example):
         graph = example.graph

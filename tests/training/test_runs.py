@@ -199,3 +199,17 @@ def test_the_python_predictor_takes_boxes_and_gives_embeddings(finished):
     assert len(predictor(objects=objects, top_k=1)["relations"]) == 1
     with pytest.raises(ValueError, match="Did you mean 'table'"):
         predictor(objects=[{"label": "tabel", "box": [0, 0, 9, 9]}])
+
+
+def test_training_replaces_no_export_results_or_files_of_the_user(copied, tmp_path, capsys):
+    assert command("export", "--workdir", copied, "--out", tmp_path / "model") == 0
+    shutil.rmtree(copied / "checkpoints/latest")
+    (tmp_path / "vocabulary.json").write_text("mine")
+    for folder, name in [
+        (tmp_path / "model", "weights.npz"),
+        (copied, "metrics.json"),
+        (tmp_path, "vocabulary.json"),
+    ]:
+        assert train(folder) == 1
+        assert f"holds {name}, but no run to resume" in capsys.readouterr().err
+    assert Checkpoints(copied, "best").step is not None
