@@ -1,6 +1,7 @@
 """The train step, inference and scoring, on the workloads on which the reference was timed."""
 
 import functools
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -177,4 +178,7 @@ def measure(_: Path) -> Iterator[dict[str, Any]]:
 
 
 def _timed(work: Work) -> tuple[float, float | None]:
+    # Earlier rows leave many traced objects, which would slow this row's garbage collection.
+    jax.clear_caches()
+    gc.collect()
     return timing.warm_seconds(work.call), work.flops

@@ -20,6 +20,7 @@ def progress_bar(
             "mininterval": _LOG_FILE_SECONDS,
             "maxinterval": _LOG_FILE_SECONDS,
         }
+        options["bar_format"] = "{l_bar}{r_bar}\n"
     return tqdm(items, title, total, unit=unit, **options)
 
 

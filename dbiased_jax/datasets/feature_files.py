@@ -39,7 +39,7 @@ class FeatureFiles:
                 raise InputError(f"{self.where(graph)}: unknown array {unknown[0]!r}.{hint}")
             if graph.id in self._unsized and arrays.keys() & {"feature_map", "detection_boxes"}:
                 raise InputError(
-                    f"{self.where(graph)}: a map or detections refer to the whole image, whose size is unknown. "
+                    f"{self.where(graph)}: a map or detections need the image's size. "
                     f"State the width and height of {graph.id!r}."
                 )
             yield ImageFeatures(**arrays)

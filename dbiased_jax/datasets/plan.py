@@ -1,5 +1,7 @@
 """Which images each device trains on at each step, and in what shape. Only the seed and the step decide."""
 
+import itertools
+
 import numpy as np
 from jaxtyping import Int
 
@@ -56,8 +58,11 @@ class Plan:
 
     def shape(self, images: Int[np.ndarray, "devices slots"]) -> Shape:
         [(objects, pairs)] = self._needs(images[None]).tolist()
-        fitting = (shape for shape in self.shapes if objects <= shape.objects and pairs <= shape.pairs)
-        return next(fitting, None) or self.shapes[-1].grown(objects, pairs)
+        # Past the fitted shapes both sizes double together, so that the rare larger batches share one shape.
+        top = self.shapes[-1]
+        larger = (top._replace(objects=top.objects << n, pairs=top.pairs << n) for n in itertools.count(1))
+        shapes = itertools.chain(self.shapes, larger)
+        return next(shape for shape in shapes if objects <= shape.objects and pairs <= shape.pairs)
 
     def _needs(self, images: Int[np.ndarray, "steps devices slots"]) -> Needs:
         return self._sizes[images].sum(axis=2).max(axis=1)

@@ -140,7 +140,7 @@ class Predictor:
 
     @property
     def on_unknown(self) -> graph_lines.OnUnknown | None:
-        """Where the model names the boxes itself, or its detector's classes have no names, any label will do."""
+        """Any label will do where the model names the boxes, or its detector's classes have no names."""
         ignores_labels = self.run.config.task == "sgcls" or not self.perception.given_vocabulary.objects
         return (lambda kind, name: 1) if ignores_labels else None
 

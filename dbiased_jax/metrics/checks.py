@@ -17,7 +17,7 @@ def check_truth(graph: SceneGraph, vocabulary: Vocabulary) -> None:
     _check_graph(graph, vocabulary, "annotated", may_be_unknown=False)
 
 
-def check_prediction(prediction: PairScores | SceneGraph, vocabulary: Vocabulary) -> None:
+def check_prediction(prediction: PairScores | SceneGraph, truth: SceneGraph, vocabulary: Vocabulary) -> None:
     if isinstance(prediction, SceneGraph):
         _check_graph(prediction, vocabulary, "predicted", may_be_unknown=True)
         _check_scores("relation scores", prediction.relation_scores, len(prediction.relations))
@@ -28,8 +28,11 @@ def check_prediction(prediction: PairScores | SceneGraph, vocabulary: Vocabulary
                 f"probabilities have {columns} columns; expected {predicates + 1}: "
                 f"the background, then the {predicates} predicates"
             )
-        _check_ids("predicted labels", prediction.labels, len(vocabulary.objects))
-        _check_boxes("predicted", prediction.boxes, len(prediction.labels))
+        # Where they were given to the model, these are often the very arrays that `check_truth` has seen.
+        if prediction.labels is not truth.labels:
+            _check_ids("predicted labels", prediction.labels, len(vocabulary.objects))
+        if prediction.boxes is not truth.boxes:
+            _check_boxes("predicted", prediction.boxes, len(prediction.labels))
         _check_indices("pairs", prediction.pairs, len(prediction.labels))
     else:
         raise InputError(f"a prediction is PairScores, a SceneGraph or None, not {type(prediction).__name__}")

@@ -112,13 +112,13 @@ class DenseRanker:
             raise InputError("predicate probabilities must be finite and not negative; are they logits?")
         self._pair_scores = self._weights * self._best
         self._rows = best_first(self._pair_scores, top_k)
-        self._table = prediction.probabilities[self._rows, 1:]
+        self._table = prediction.probabilities.take(self._rows, axis=0)[:, 1:].copy()
 
     def rank(self, per_pair: int | None) -> Ranking:
         """With at most `per_pair` predicates on a pair; None lifts the limit."""
         if per_pair == 1:
             return self._ranking(self._rows, self._table.argmax(axis=1), self._best[self._rows])
-        scores = self._table * self._weights[self._rows, None]
+        scores = self._table * self._weights[self._rows][:, None]
         if per_pair is None or per_pair >= scores.shape[1]:
             best = best_first(scores.ravel(), self._top_k)
         else:
@@ -132,7 +132,7 @@ class DenseRanker:
         pairs = self._prediction.pairs
         rows = wanted.take(pairs[:, 0] * np.intp(len(wanted)) + pairs[:, 1]).nonzero()[0]
         rows = rows[best_first(self._pair_scores[rows], self._top_k)]
-        columns = self._prediction.probabilities[rows, 1:].argmax(axis=1)
+        columns = self._prediction.probabilities.take(rows, axis=0)[:, 1:].argmax(axis=1)
         return self._ranking(rows, columns, self._best[rows])
 
     def _best_cells(self, per_row: int) -> Int[np.ndarray, " cells"]:

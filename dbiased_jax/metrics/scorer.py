@@ -103,7 +103,7 @@ class Scorer:
             raise InputError(f"the truth must be a SceneGraph, not {type(truth).__name__}")
         try:
             checks.check_truth(truth, self._vocabulary)
-            checks.check_prediction(prediction, self._vocabulary)
+            checks.check_prediction(prediction, truth, self._vocabulary)
             rankings = self._rank(truth, prediction)
         except InputError as error:
             raise InputError(f"image {truth.id!r}: {error}") from None
@@ -259,7 +259,7 @@ def _annotated_pairs(
     # The last row and column are for a predicted box that stands for no annotated one.
     is_annotated = np.zeros((count + 1, count + 1), bool)
     is_annotated[truth.relations[:, 0], truth.relations[:, 1]] = True
-    if prediction.boxes.shape == truth.boxes.shape and (prediction.boxes == truth.boxes).all():
+    if prediction.boxes is truth.boxes or np.array_equal(prediction.boxes, truth.boxes):
         return is_annotated[:count, :count]
     # Other programs reorder the given boxes, or round them in rescaling.
     overlaps = boxes.iou(prediction.boxes[:, None], truth.boxes[None])

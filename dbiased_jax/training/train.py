@@ -87,7 +87,7 @@ def _check_workdir(workdir: Path) -> None:
     """A folder is resumed, or holds nothing that a new run would replace."""
     if (workdir / MANIFEST).exists() and checkpoints.Checkpoints(workdir, "latest").step is not None:
         return
-    # Names and counts beside a manifest, or the lock, are what a run leaves when stopped before its first save.
+    # A run that was stopped before its first save leaves these, and starts again.
     is_ours = (workdir / MANIFEST).exists() or (workdir / LOCK).exists()
     for name in (METRICS, WEIGHTS, *(() if is_ours else (*FILES, checkpoints.FOLDER))):
         if (workdir / name).exists():

@@ -174,9 +174,9 @@ def test_the_order_depends_only_on_seed_and_step(devices):
 def test_few_shapes_hold_every_batch_with_little_padding():
     objects = np.clip(np.random.default_rng(0).gamma(3, 4, 20_000), 2, 62).astype(int)
     plan, pairs = plan_of(objects, batch_size=10, shapes=6), np.minimum(objects * (objects - 1), 1024)
-    planned = plan.images(0, 10_000)
+    planned = plan.images(0, 30_000)
     shapes = [plan.shape(images) for images in planned]
-    assert len(set(shapes)) <= 8
+    assert len(set(shapes)) == 7  # The six that were fitted, and one for the rare larger batches.
     assert all(
         objects[i].sum() <= s.objects and pairs[i].sum() <= s.pairs
         for i, s in zip(planned, shapes, strict=True)
