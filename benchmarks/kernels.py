@@ -132,7 +132,7 @@ class Row(NamedTuple):
 
 
 def _row(work: str, reference: float | None, target: float | None, *setups: tuple[Any, ...]) -> Row:
-    return Row(work, tuple(functools.partial(*setup) for setup in setups), reference, target)
+    return Row(work, tuple(functools.partial(make, *options) for make, *options in setups), reference, target)
 
 
 POOLED = ", union pooled"
