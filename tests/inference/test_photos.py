@@ -7,8 +7,9 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file
 
-from dbiased_jax import InputError, Predictor, Vocabulary
+from dbiased_jax import InputError, Predictor, Vocabulary, boxes
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.inference.class_mapping import map_classes
 from dbiased_jax.inference.files import drawing_paths
@@ -91,7 +92,14 @@ def test_odd_photos_work_and_a_broken_one_does_not_stop_the_rest(shared, tmp_pat
 def labelled(shared, tmp_path_factory):
     """Copies of one photo, whose annotations refer to a copy twice the size."""
     folder = tmp_path_factory.mktemp("labelled")
-    objects = [{"label": "cup", "box": [40, 40, 300, 280]}, {"label": "desk", "box": [20, 200, 800, 580]}]
+    # The detector's weights are random, so the objects are put where it finds some.
+    found = load_file(shared / "golden/parity/detector/io.safetensors")["detections.boxes"] * 842 / 325
+    largest = found[np.argsort(boxes.area(found))[::-1]]
+    corners = largest[0], largest[boxes.iou(largest[0], largest) < 0.2][0]
+    objects = [
+        {"label": label, "box": box.astype(int).tolist()}
+        for label, box in zip(("cup", "desk"), corners, strict=True)
+    ]
     relations = [{"subject": 0, "predicate": "on", "object": 1}]
     lines = []
     for split in ("train", "val", "test"):
@@ -157,7 +165,8 @@ def test_one_prepared_set_serves_each_task_and_only_its_detector_predicts(
 
 
 def test_another_detectors_boxes_get_our_features(labelled, checkpoint, tmp_path):
-    found = {"id": "test.png", "objects": [{"label": "desk", "box": [20, 200, 800, 580], "score": 0.75}]}
+    desk = read_lines(labelled / "labels.jsonl")[0]["objects"][1]
+    found = {"id": "test.png", "objects": [desk | {"score": 0.75}]}
     detections = write_lines(tmp_path / "found.jsonl", [found])
     assert prepare(labelled, checkpoint, tmp_path / "set", "--detections", detections) == 0
     [(_, features)], [(_, without)] = (

@@ -80,11 +80,10 @@ def test_each_encoder_learns_each_task_without_reading_test_labels(
 
 
 def test_the_baselines_train_and_lift_the_tail(quickstart_data, tmp_path):
-    short = {"train__steps": 200}
-    plain = trained("plain", tmp_path / "plain", quickstart_data, **short)
+    plain = trained("plain", tmp_path / "plain", quickstart_data)
     for variant in ("cogtree", "logit_adjustment", "resampling", "tde"):
         extra = {"loss__cogtree_run": tmp_path / "plain"} if variant == "cogtree" else {}
-        metrics = trained(variant, tmp_path / variant, quickstart_data, **short, **extra)
+        metrics = trained(variant, tmp_path / variant, quickstart_data, **extra)
         assert metrics["tail_mR@50"] > plain["tail_mR@50"], variant
     tree = json.loads(Run.open(tmp_path / "cogtree").config.loss.cogtree)
     assert sorted(leaves(tree)) == sorted(generated.VOCABULARY.predicates)

@@ -193,8 +193,11 @@ def test_the_python_predictor_takes_boxes_and_gives_embeddings(finished):
         {"label": "table", "box": (200, 200, 300, 300)},
     ]
     graph = predictor(objects=objects, size=(640, 480), embeddings=True)
-    best = graph["relations"][0]
-    assert (best["subject"], best["predicate"], best["object"]) == (0, "on", 1)
+    best, _ = graph["relations"]
+    found = {
+        (relation["subject"], relation["predicate"], relation["object"]) for relation in graph["relations"]
+    }
+    assert found == {(0, "on", 1), (1, "under", 0)}
     assert (graph["objects"][0]["embedding"].shape, best["embedding"].shape) == ((32,), (64,))
     assert len(predictor(objects=objects, top_k=1)["relations"]) == 1
     with pytest.raises(ValueError, match="Did you mean 'table'"):
