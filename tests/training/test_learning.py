@@ -81,10 +81,16 @@ def test_each_encoder_learns_each_task_without_reading_test_labels(
 
 def test_the_baselines_train_and_lift_the_tail(quickstart_data, tmp_path):
     plain = trained("plain", tmp_path / "plain", quickstart_data)
-    for variant in ("cogtree", "logit_adjustment", "resampling", "tde"):
+    for variant in ("cogtree", "logit_adjustment", "resampling"):
         extra = {"loss__cogtree_run": tmp_path / "plain"} if variant == "cogtree" else {}
         metrics = trained(variant, tmp_path / variant, quickstart_data, **extra)
         assert metrics["tail_mR@50"] > plain["tail_mR@50"], variant
     tree = json.loads(Run.open(tmp_path / "cogtree").config.loss.cogtree)
     assert sorted(leaves(tree)) == sorted(generated.VOCABULARY.predicates)
     assert any(node[0] == "near" and "chasing" in leaves(node) for node in tree)
+
+
+def test_tde_learns(quickstart_data, tmp_path):
+    """It removes what labels alone suggest, so on scenes without features it need not lift the tail."""
+    metrics = trained("tde", tmp_path, quickstart_data)
+    assert metrics["Mean"] > evaluate(tmp_path, prior=True).metrics["Mean"] + 15

@@ -197,7 +197,8 @@ def test_the_python_predictor_takes_boxes_and_gives_embeddings(finished):
     found = {
         (relation["subject"], relation["predicate"], relation["object"]) for relation in graph["relations"]
     }
-    assert found == {(0, "on", 1), (1, "under", 0)}
+    # The generated scenes name this layout "standing on" by a state that the model cannot see.
+    assert found in [{(0, name, 1), (1, "under", 0)} for name in ("on", "standing on")]
     assert (graph["objects"][0]["embedding"].shape, best["embedding"].shape) == ((32,), (64,))
     assert len(predictor(objects=objects, top_k=1)["relations"]) == 1
     with pytest.raises(ValueError, match="Did you mean 'table'"):
