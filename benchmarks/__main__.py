@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -25,7 +26,10 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows, replacing the file")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        rows = list(importlib.import_module(f"benchmarks.{arguments.table}").measure(Path(scratch)))
+        rows = []
+        for row in importlib.import_module(f"benchmarks.{arguments.table}").measure(Path(scratch)):
+            print(row, file=sys.stderr)  # A table takes minutes, and may be cut short.
+            rows.append(row)
     print(tabulate(rows, headers="keys", tablefmt="github", floatfmt=".4g", intfmt=","))
     if arguments.json:
         with open_output(arguments.json, overwrite=True) as file:

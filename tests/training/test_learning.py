@@ -90,7 +90,12 @@ def test_the_baselines_train_and_lift_the_tail(quickstart_data, tmp_path):
     assert any(node[0] == "near" and "chasing" in leaves(node) for node in tree)
 
 
-def test_tde_learns(quickstart_data, tmp_path):
-    """It removes what labels alone suggest, so on scenes without features it need not lift the tail."""
-    metrics = trained("tde", tmp_path, quickstart_data)
-    assert metrics["Mean"] > evaluate(tmp_path, prior=True).metrics["Mean"] + 15
+def test_tde_fits_its_branches_and_learns_the_average_pair(quickstart_data, tmp_path):
+    """Its recall is no test here: the layout that decides these scenes is much of what TDE subtracts."""
+    trained("tde", tmp_path, quickstart_data)
+    losses = json.loads((tmp_path / "metrics.json").read_text())["history"]["loss/total"]
+    assert losses[-1][1] < 0.6 * losses[0][1]
+    averages = load_variables(tmp_path, Run.open(tmp_path))["averages"]
+    subject, object_ = averages["pair_network"]["typical_layout"]["average"]["mean"][:16].reshape(2, 8)
+    np.testing.assert_allclose(subject, object_, atol=1e-4)  # Every pair occurs in both orders.
+    assert subject[4] == pytest.approx(0.515, abs=0.02)  # Centres lie evenly from 110 to 550 of 640.
