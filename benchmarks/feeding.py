@@ -15,11 +15,12 @@ from dbiased_jax.config import loading
 from dbiased_jax.datasets import writer
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.features import ImageFeatures
+from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.loop import LOG_EVERY
 from dbiased_jax.training.settings import plan_run
-from dbiased_jax.training.step import Clock, make_initializer, make_train_step, replicate
+from dbiased_jax.training.step import Clock, make_initializer, make_train_step
 from dbiased_jax.training.train import METRICS, train
 
 STREAMED_STEPS = 500

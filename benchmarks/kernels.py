@@ -18,9 +18,10 @@ from dbiased_jax.datasets.packing import pack
 from dbiased_jax.graphs import ordered_pairs
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.forward import PAIRS_PER_CHUNK
+from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.metrics.ranking import PairScores, top_relations
 from dbiased_jax.metrics.scorer import Scorer
-from dbiased_jax.training.step import Clock, make_initializer, make_train_step, replicate
+from dbiased_jax.training.step import Clock, make_initializer, make_train_step
 
 SCORED_IMAGES = 1000
 _DISTINCT_PREDICTIONS = 100

@@ -1,14 +1,20 @@
-"""Process-wide settings that make JAX start and run faster."""
+"""Process-wide settings that make JAX start and run faster, and the placing of arrays on devices."""
 
 import ctypes
 import functools
 import os
 import platform
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import jax
 import platformdirs
 
+from dbiased_jax.reductions import DEVICE_AXIS
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+Tree = TypeVar("Tree")
 
 
 @functools.cache
@@ -24,3 +30,9 @@ def tune() -> None:
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
         mallopt(_M_ARENA_MAX, 1)
+
+
+def replicate(tree: Tree, devices: Sequence[Any]) -> Tree:
+    """A copy on each device, which `pmap` then need not make at each call."""
+    mesh = jax.sharding.Mesh(devices, [DEVICE_AXIS])
+    return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+DEVICE_AXIS = "devices"
+
 
 def total(value: Any, axis_name: str | None) -> Any:
     """Adds up an array, or a tree of them. On one device XLA would still copy every array."""

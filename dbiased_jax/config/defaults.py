@@ -74,6 +74,7 @@ def defaults() -> ConfigDict:
     train.checkpoint_every = placeholder(int)
     train.monitor = placeholder(str)  # The validation figure to follow: Mean, or score_wtd for Open Images.
     train.keep = "best"  # The weights to test and predict with: best or latest.
+    train.warm_start = ""  # A run or export to take the first weights from. Classes carry over by name.
 
     config.evaluate = evaluate = ConfigDict()
     evaluate.batch_size = 32  # Most images on a device at once. It changes no result.

@@ -10,7 +10,7 @@ from dbiased_jax.datasets.packing import Shape
 
 EMPTY = -1
 
-# Shapes are fitted to this many steps, however long the run, so that a longer run starts the same.
+# Shapes are fitted to this many steps each, however long the run, so that a longer run starts the same.
 _FITTED_STEPS = 2000
 _CANDIDATES = 40
 _GRAIN = np.array([8, 64])
@@ -38,16 +38,20 @@ class Plan:
         self._sizes = np.pad(np.column_stack([objects, pairs]), ((0, 1), (0, 0)))
         self._batch_size, self._devices, self._seed = batch_size, devices, seed
         self._slots = -(-batch_size // devices)
-        rooms = _fit_rooms(self._needs(self.images(0, _FITTED_STEPS)), shapes)
+        # Every seed gets the shapes of seed 0, so that the runs of a sweep share their compiled steps.
+        rooms = _fit_rooms(self._needs(self._dealt(0, 0, _FITTED_STEPS * shapes)), shapes)
+        while (self._needs(self.images(0, _FITTED_STEPS)) > rooms[-1]).any():
+            rooms[-1] += -(-rooms[-1] // (8 * _GRAIN)) * _GRAIN
         self.shapes = [Shape(self._slots, int(objects), int(pairs), *map_size) for objects, pairs in rooms]
 
     def images(self, start: int, stop: int) -> Int[np.ndarray, "steps devices slots"]:
         """Each step's batch, dealt to the devices back and forth by size so that they work equally."""
+        return self._dealt(self._seed, start, stop)
+
+    def _dealt(self, seed: int, start: int, stop: int) -> Int[np.ndarray, "steps devices slots"]:
         epoch_length, first, last = len(self._pool), start * self._batch_size, stop * self._batch_size
         epochs = range(first // epoch_length, last // epoch_length + 1)
-        order = np.concatenate(
-            [np.random.default_rng([self._seed, e]).permutation(self._pool) for e in epochs]
-        )
+        order = np.concatenate([np.random.default_rng([seed, e]).permutation(self._pool) for e in epochs])
         batches = order[first % epoch_length :][: last - first].reshape(-1, self._batch_size)
         by_size = np.take_along_axis(batches, np.argsort(-self._sizes[batches, 1], kind="stable"), axis=1)
         spare = self._slots * self._devices - self._batch_size

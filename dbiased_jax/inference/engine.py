@@ -11,6 +11,7 @@ from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.samples import Sample
 from dbiased_jax.inference.forward import PAIRS_PER_CHUNK, Outputs, forward
+from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import Variables
@@ -36,8 +37,7 @@ class Engine:
 
     def place(self, variables: Variables) -> Variables:
         """Copies weights to the devices, so that `score_pairs` need not do so at each call."""
-        mesh = jax.sharding.Mesh(self._devices, ["devices"])
-        return jax.device_put(variables, jax.NamedSharding(mesh, jax.P()))
+        return replicate(variables, self._devices)
 
     def score_pairs(
         self, variables: Variables, examples: Iterable[Example]

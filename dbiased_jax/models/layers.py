@@ -10,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from dbiased_jax.reductions import divide, total
+from dbiased_jax.reductions import DEVICE_AXIS, divide, total
 
-DEVICE_AXIS = "devices"
 NORM_EPSILON = 1e-5
 
 Initializer = Callable[..., Array]

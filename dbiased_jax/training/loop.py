@@ -18,13 +18,14 @@ from tensorboardX import SummaryWriter
 
 from dbiased_jax.batch import Batch
 from dbiased_jax.errors import InputError
+from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.progress import progress_bar
 from dbiased_jax.runs.checkpoints import Checkpoints, check_shapes
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import Variables
 from dbiased_jax.training.optimizer import Plateau
-from dbiased_jax.training.step import Clock, Scalars, TrainState, make_train_step, replicate
+from dbiased_jax.training.step import Clock, Scalars, TrainState, make_train_step
 
 logger = logging.getLogger(__name__)
 

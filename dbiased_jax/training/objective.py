@@ -2,30 +2,43 @@
 
 import json
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from dbiased_jax.batch import Batch
 from dbiased_jax.losses.cogtree import TreeLoss, rename_leaves
 from dbiased_jax.losses.cross_entropy import cross_entropy
 from dbiased_jax.losses.dual_biased import dual_biased_loss
 from dbiased_jax.models.geometry import same_image
-from dbiased_jax.models.layers import DEVICE_AXIS
 from dbiased_jax.models.scene_graph_model import Relations, Scene
-from dbiased_jax.reductions import share_of_mean
+from dbiased_jax.reductions import DEVICE_AXIS, share_of_mean
 from dbiased_jax.runs.run import Run
 
 Losses = dict[str, Float[Array, ""]]
 """This device's share of each term, and of their weighted sum under "total"."""
 
-Objective = Callable[[Scene, Relations, Batch], Losses]
+
+class Weighting(NamedTuple):
+    """Arguments of the step rather than constants, so that runs that differ in these alone compile once."""
+
+    classes: Float[ArrayLike, " classes"]
+    is_tail: Bool[ArrayLike, " classes"]
+    kl: float
+
+    @classmethod
+    def of(cls, run: Run) -> "Weighting":
+        return cls(run.class_weights, run.is_tail, run.config.loss.kl_weight)
+
+
+Objective = Callable[[Scene, Relations, Batch, Weighting], Losses]
 
 
 def make_objective(run: Run) -> Objective:
-    def objective(scene: Scene, relations: Relations, batch: Batch) -> Losses:
-        losses = _PREDICATE_LOSSES[run.config.loss.method](run, relations, batch)
+    def objective(scene: Scene, relations: Relations, batch: Batch, weighting: Weighting) -> Losses:
+        losses = _PREDICATE_LOSSES[run.config.loss.method](run, relations, batch, weighting)
         others, context, objects = {}, scene.context, batch.objects
         if context.logits is not None:
             others["objects"] = cross_entropy(context.logits, objects.labels, objects.mask, None, DEVICE_AXIS)
@@ -36,14 +49,14 @@ def make_objective(run: Run) -> Objective:
     return objective
 
 
-def _dual_biased(run: Run, relations: Relations, batch: Batch) -> Losses:
+def _dual_biased(run: Run, relations: Relations, batch: Batch, weighting: Weighting) -> Losses:
     loss = run.config.loss
     return dual_biased_loss(
         relations.logits,
         batch.pairs.labels,
-        class_weights=run.class_weights,
-        is_tail=run.is_tail,
-        kl_weight=loss.kl_weight,
+        class_weights=weighting.classes,
+        is_tail=weighting.is_tail,
+        kl_weight=weighting.kl,
         mask=batch.pairs.mask,
         regularizer=loss.regularizer,
         kl_background=loss.kl_background,
@@ -53,24 +66,24 @@ def _dual_biased(run: Run, relations: Relations, batch: Batch) -> Losses:
     )._asdict()
 
 
-def _weighted(run: Run, logits: Float[Array, "pairs classes"], batch: Batch) -> Float[Array, ""]:
-    return cross_entropy(logits, batch.pairs.labels, batch.pairs.mask, run.class_weights, DEVICE_AXIS)
+def _weighted(logits: Float[Array, "pairs classes"], batch: Batch, weighting: Weighting) -> Float[Array, ""]:
+    return cross_entropy(logits, batch.pairs.labels, batch.pairs.mask, weighting.classes, DEVICE_AXIS)
 
 
-def _single(run: Run, relations: Relations, batch: Batch) -> Losses:
-    return {"total": _weighted(run, relations.logits.reweighted, batch)}
+def _single(run: Run, relations: Relations, batch: Batch, weighting: Weighting) -> Losses:
+    return {"total": _weighted(relations.logits.reweighted, batch, weighting)}
 
 
-def _tde(run: Run, relations: Relations, batch: Batch) -> Losses:
-    fused = _weighted(run, relations.logits.reweighted, batch)
-    branches = sum((_weighted(run, logits, batch) for logits in relations.branches), jnp.zeros(()))
+def _tde(run: Run, relations: Relations, batch: Batch, weighting: Weighting) -> Losses:
+    fused = _weighted(relations.logits.reweighted, batch, weighting)
+    branches = sum((_weighted(logits, batch, weighting) for logits in relations.branches), jnp.zeros(()))
     return {"total": fused + branches, "fused": fused, "branches": branches}
 
 
-def _cogtree(run: Run, relations: Relations, batch: Batch) -> Losses:
+def _cogtree(run: Run, relations: Relations, batch: Batch, weighting: Weighting) -> Losses:
     tree = rename_leaves(json.loads(run.config.loss.cogtree), run.vocabulary.predicate_ids.__getitem__)
     logits, pairs = relations.logits.reweighted, batch.pairs
-    flat = _weighted(run, logits, batch)
+    flat = _weighted(logits, batch, weighting)
     along_tree = TreeLoss.create(tree, run.class_weights)(logits, pairs.labels, pairs.mask, DEVICE_AXIS)
     return {"total": flat + along_tree, "reweighted": flat, "tree": along_tree}
 

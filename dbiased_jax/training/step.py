@@ -10,12 +10,12 @@ from jaxtyping import Array, Float
 
 from dbiased_jax.batch import Batch
 from dbiased_jax.datasets.packing import Shape, pack
+from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.models.architecture import WordVectors
-from dbiased_jax.models.layers import DEVICE_AXIS
-from dbiased_jax.reductions import total
+from dbiased_jax.reductions import DEVICE_AXIS, total
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import Variables
-from dbiased_jax.training.objective import Losses, make_objective
+from dbiased_jax.training.objective import Losses, Weighting, make_objective
 from dbiased_jax.training.optimizer import learning_rate, make_optimizer
 
 
@@ -56,7 +56,9 @@ def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
     model, objective = run.model(), make_objective(run)
     optimizer = make_optimizer(run.config.optimizer)
 
-    def step(state: TrainState, batch: Batch, clock: Clock) -> tuple[TrainState, Scalars]:
+    def step(
+        state: TrainState, batch: Batch, clock: Clock, weighting: Weighting
+    ) -> tuple[TrainState, Scalars]:
         key = jax.random.fold_in(jax.random.key(clock.seed), clock.step)
         key = jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS))
 
@@ -64,7 +66,7 @@ def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
             variables = {**state.variables, "params": params}
             applied: Any = model.apply(variables, batch, True, rngs={"dropout": key}, mutable="averages")
             (scene, relations), averages = applied
-            losses = objective(scene, relations, batch)
+            losses = objective(scene, relations, batch, weighting)
             return losses["total"], (losses, averages)
 
         params = state.variables["params"]
@@ -78,11 +80,8 @@ def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
         scalars |= {"gradient_norm": optax.tree.norm(gradients), "learning_rate": rate}
         return TrainState({**averages, "params": params}, optimizer_state), scalars
 
-    return jax.pmap(
-        step, DEVICE_AXIS, in_axes=(None, 0, None), out_axes=None, donate_argnums=0, devices=devices
+    mapped = jax.pmap(
+        step, DEVICE_AXIS, in_axes=(None, 0, None, None), out_axes=None, donate_argnums=0, devices=devices
     )
-
-
-def replicate(state: TrainState, devices: list[Any]) -> TrainState:
-    mesh = jax.sharding.Mesh(devices, [DEVICE_AXIS])
-    return jax.device_put(state, jax.NamedSharding(mesh, jax.P()))
+    weighting = replicate(Weighting.of(run), devices)
+    return lambda state, batch, clock: mapped(state, batch, clock, weighting)

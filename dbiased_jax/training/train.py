@@ -1,8 +1,8 @@
 """One training job from start to end: set up or resume, train with validation, then test."""
 
 import contextlib
-import json
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from dbiased_jax import jax_runtime
 from dbiased_jax.datasets import generated, store, writer
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats.output import open_output
 from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.evaluation import Evaluation
@@ -21,16 +20,15 @@ from dbiased_jax.locks import LOCK, sole_writer
 from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.runs import checkpoints
 from dbiased_jax.runs.run import FILES, MANIFEST, Run
-from dbiased_jax.runs.weights import WEIGHTS, Variables, load_variables
-from dbiased_jax.training import hierarchy, settings
-from dbiased_jax.training.embeddings import read_class_vectors
+from dbiased_jax.runs.weights import WEIGHTS, Variables
+from dbiased_jax.training import settings
+from dbiased_jax.training.conclusion import METRICS, conclude
 from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.loop import Loop
-from dbiased_jax.training.step import TrainState, make_initializer
+from dbiased_jax.training.start import set_up
+from dbiased_jax.training.step import make_initializer
 
 logger = logging.getLogger(__name__)
-
-METRICS = "metrics.json"
 
 
 def train(
@@ -44,16 +42,11 @@ def train(
     workdir.mkdir(parents=True, exist_ok=True)
     with sole_writer(workdir):
         prepared = prepared or _generated_data(config.data.generated_images, workdir / "data")
-        run, state = _set_up(config, prepared, workdir)
+        run, state = set_up(config, prepared, workdir)
         logger.info(settings.describe(run))
-        engine, decoding = Engine(run, devices), Decoding.of(run)
-
-        def score(split: str, variables: Variables) -> Scores:
-            evaluation = Evaluation(run, prepared, split)
-            return evaluation.score(engine.score_pairs(variables, evaluation.examples()), decoding)
-
+        engine = Engine(run, devices)
         validates = prepared.has_relations("val") and not run.config.data.train_on_validation
-        loop = Loop(run, workdir, (lambda variables: score("val", variables)) if validates else None)
+        loop = Loop(run, workdir, _validator(run, prepared, engine) if validates else None)
         start, steps = loop.progress.step, run.config.train.steps
         if start > steps:
             raise InputError(
@@ -71,16 +64,12 @@ def train(
         progress = loop.progress
         logger.info("Stopped at step %s: %s.", f"{progress.step:,}", loop.stop_reason)
 
-        if not prepared.has_relations("test"):
-            logger.warning("%s has no test image with a relation, so there is no test.", prepared.folder)
-            return None
-        tested_step = (run.config.train.keep == "best" and progress.best_step) or progress.step
-        logger.info("Testing the weights of step %s.", f"{tested_step:,}")
-        scores = score("test", load_variables(workdir, run))
-        with open_output(workdir / METRICS, overwrite=True) as file:
-            record = scores.to_json() | {"step": tested_step, "history": progress.history}
-            file.write(json.dumps(record, ensure_ascii=False) + "\n")
-        return scores
+        return conclude(run, prepared, workdir, engine, progress)
+
+
+def _validator(run: Run, prepared: PreparedSet, engine: Engine) -> Callable[[Variables], Scores]:
+    evaluation, decoding = Evaluation(run, prepared, "val"), Decoding.of(run)
+    return lambda variables: evaluation.score(engine.score_pairs(variables, evaluation.examples()), decoding)
 
 
 def _check_workdir(workdir: Path) -> None:
@@ -108,28 +97,3 @@ def _generated_data(images: int, folder: Path) -> PreparedSet:
         scenes = generated.GeneratedScenes(images)
         writer.write(scenes.graph_set, folder, scenes)
     return PreparedSet(folder)
-
-
-def _set_up(config: ConfigDict, prepared: PreparedSet, workdir: Path) -> tuple[Run, TrainState | None]:
-    """The run, and its first state unless it resumes. A run that never saved has nothing to protect."""
-    if checkpoints.Checkpoints(workdir, "latest").step is not None:
-        run, state = settings.resume_run(Run.open(workdir), config, prepared, workdir), None
-        run.config.model.word_vectors, run.config.loss.cogtree_run = (
-            config.model.word_vectors,
-            config.loss.cogtree_run,
-        )
-    else:
-        checkpoints.Checkpoints(workdir, "best").clear()
-        run, vectors = settings.plan_run(config, prepared), None
-        model, loss = run.config.model, run.config.loss
-        if model.word_vectors:
-            vectors = read_class_vectors(Path(model.word_vectors), run)
-            model.embedding_width = vectors.classes.shape[1]
-        if loss.method == "cogtree":
-            if loss.cogtree_run:
-                loss.cogtree = hierarchy.build_hierarchy(Path(loss.cogtree_run), prepared)
-            hierarchy.check_hierarchy(run)
-        state = make_initializer(run, vectors)(config.seed)
-    run.config.data.path = str(prepared.folder)
-    settings.relative_paths(run.config, workdir)
-    return run, state

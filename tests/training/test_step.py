@@ -7,9 +7,10 @@ import pytest
 
 from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.datasets.sampling import Sampler
+from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.training.optimizer import Plateau, learning_rate, make_optimizer
 from dbiased_jax.training.settings import plan_run
-from dbiased_jax.training.step import Clock, make_initializer, make_train_step, replicate
+from dbiased_jax.training.step import Clock, make_initializer, make_train_step
 from tests.builders import config_of, read_examples
 
 TREE = json.dumps(

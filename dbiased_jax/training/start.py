@@ -1,0 +1,40 @@
+"""How a job starts: as a new run with its first weights, or from the run that its folder holds."""
+
+import logging
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from dbiased_jax.datasets.store import PreparedSet
+from dbiased_jax.runs import checkpoints
+from dbiased_jax.runs.run import Run
+from dbiased_jax.training import hierarchy, settings
+from dbiased_jax.training.embeddings import read_class_vectors
+from dbiased_jax.training.step import TrainState, make_initializer
+
+logger = logging.getLogger(__name__)
+
+
+def set_up(config: ConfigDict, prepared: PreparedSet, workdir: Path) -> tuple[Run, TrainState | None]:
+    """The run, and its first state unless it resumes. A run that never saved has nothing to protect."""
+    if checkpoints.Checkpoints(workdir, "latest").step is not None:
+        run, state = settings.resume_run(Run.open(workdir), config, prepared, workdir), None
+        run.config.model.word_vectors, run.config.loss.cogtree_run = (
+            config.model.word_vectors,
+            config.loss.cogtree_run,
+        )
+    else:
+        checkpoints.Checkpoints(workdir, "best").clear()
+        run, vectors = settings.plan_run(config, prepared), None
+        model, loss = run.config.model, run.config.loss
+        if model.word_vectors:
+            vectors = read_class_vectors(Path(model.word_vectors), run)
+            model.embedding_width = vectors.classes.shape[1]
+        if loss.method == "cogtree":
+            if loss.cogtree_run:
+                loss.cogtree = hierarchy.build_hierarchy(Path(loss.cogtree_run), prepared)
+            hierarchy.check_hierarchy(run)
+        state = make_initializer(run, vectors)(config.seed)
+    run.config.data.path = str(prepared.folder)
+    settings.relative_paths(run.config, workdir)
+    return run, state
