@@ -25,7 +25,7 @@ class Traversal(NamedTuple):
     first: Int[Array, " images"]
     counts: Int[Array, " images"]
 
-    def nodes_at(self, step: Array) -> Int[Array, " images"]:
+    def nodes_at(self, step: Array | int) -> Int[Array, " images"]:
         return jnp.where(step < self.counts, take(self.order, self.first + step), len(self.order))
 
     def sources_of(self, nodes: Int[Array, " images"]) -> Int[Array, "images sources"]:
@@ -78,30 +78,55 @@ class _State(NamedTuple):
     hidden: Float[Array, "objects width"]
     memory: Float[Array, "objects width"]
     blocks: Float[Array, "objects blocks*width"]
-    """The inputs, to which each visit adds what the object's sources contribute."""
+    """Each object's inputs, plus what its sources contribute. Only the gradient reads them."""
 
 
-def _start(inputs: Array, kernel: Array, traversal: Traversal) -> _State:
+class _Visit(NamedTuple):
+    """What a step reads of the state. The step before looks it up, after its own writes.
+
+    XLA copies a whole array at each step of a loop that first reads it and then writes it.
+    """
+
+    nodes: Int[Array, " images"]
+    sources: Int[Array, "images sources"]
+    hidden: Array
+    memory: Array
+
+
+def _walk(
+    inputs: Array,
+    kernel: Array,
+    keep: Array,
+    traversal: Traversal,
+    label_inputs: Array | None = None,
+    choose: Callable[[Array, Array], Array] | None = None,
+) -> tuple[_State, Int[Array, " objects"]]:
+    def look_up(index: Array | int, state: _State) -> _Visit:
+        nodes = traversal.nodes_at(index)
+        sources = traversal.sources_of(nodes)
+        return _Visit(nodes, sources, take(state.hidden, sources), take(state.memory, sources))
+
+    def step(index: Array, carry: tuple[_State, _Visit, Array]) -> tuple[_State, _Visit, Array]:
+        state, visit, labels = carry
+        gates = visit.hidden.reshape(len(visit.nodes), -1) @ kernel
+        blocks = take(inputs, visit.nodes) + jnp.pad(gates, ((0, 0), (0, inputs.shape[1] - gates.shape[1])))
+        if label_inputs is not None:
+            blocks += label_inputs[take(labels, visit.sources[:, 0], -1) + 1]
+        hidden, memory = _cell(blocks, visit.memory, keep)
+        if choose is not None:
+            labels = put(labels, visit.nodes, choose(hidden, visit.nodes))
+        state = _State(*map(put, state, [visit.nodes] * 3, (hidden, memory, blocks)))
+        return state, look_up(index + 1, state), labels
+
     zeros = jnp.zeros((len(inputs), len(kernel) // traversal.sources.shape[1]), inputs.dtype)
-    return _State(zeros, zeros, inputs)
-
-
-def _visit(
-    state: _State, nodes: Array, sources: Array, kernel: Array, keep: Array, extra: Array | float = 0.0
-) -> tuple[_State, Float[Array, "images width"]]:
-    gates = take(state.hidden, sources).reshape(len(nodes), -1) @ kernel
-    skip_width = state.blocks.shape[1] - gates.shape[1]
-    blocks = take(state.blocks, nodes) + extra + jnp.pad(gates, ((0, 0), (0, skip_width)))
-    hidden, memory = _cell(blocks, take(state.memory, sources), keep)
-    return _State(*map(put, state, [nodes] * 3, (hidden, memory, blocks))), hidden
+    state = _State(zeros, zeros, jnp.zeros_like(inputs))
+    start = state, look_up(0, state), jnp.zeros(len(inputs), jnp.int32)
+    state, _, labels = jax.lax.fori_loop(0, traversal.counts.max(), step, start)
+    return state, labels
 
 
 def _forward(inputs: Array, kernel: Array, keep: Array, traversal: Traversal) -> tuple[Array, tuple]:
-    def step(index: Array, state: _State) -> _State:
-        nodes = traversal.nodes_at(index)
-        return _visit(state, nodes, traversal.sources_of(nodes), kernel, keep)[0]
-
-    state = jax.lax.fori_loop(0, traversal.counts.max(), step, _start(inputs, kernel, traversal))
+    state, _ = _walk(inputs, kernel, keep, traversal)
     return state.hidden, (state, kernel, keep, traversal)
 
 
@@ -109,20 +134,26 @@ def _backward(saved: tuple, hidden_gradient: Array) -> tuple[Array, Array, None,
     state, kernel, keep, traversal = saved
     steps, gate_width, transposed = traversal.counts.max(), kernel.shape[1], kernel.T
 
-    def step(index: Array, gradient: _State) -> _State:
+    def look_up(index: Array | int, gradient: _State) -> _Visit:
         nodes = traversal.nodes_at(steps - 1 - index)
-        sources = traversal.sources_of(nodes)
+        return _Visit(
+            nodes, traversal.sources_of(nodes), take(gradient.hidden, nodes), take(gradient.memory, nodes)
+        )
+
+    def step(index: Array, carry: tuple[_State, _Visit]) -> tuple[_State, _Visit]:
+        gradient, (nodes, sources, *outputs) = carry
         _, pull_back = jax.vjp(_cell, take(state.blocks, nodes), take(state.memory, sources), keep)
-        blocks, memories, _ = pull_back((take(gradient.hidden, nodes), take(gradient.memory, nodes)))
+        blocks, memories, _ = pull_back(tuple(outputs))
         hiddens = (blocks[:, :gate_width] @ transposed).reshape(memories.shape)
-        return _State(
+        gradient = _State(
             gradient.hidden.at[sources].add(hiddens, mode="drop"),
             gradient.memory.at[sources].add(memories, mode="drop"),
             put(gradient.blocks, nodes, blocks),
         )
+        return gradient, look_up(index + 1, gradient)
 
     start = _State(hidden_gradient, jnp.zeros_like(state.memory), jnp.zeros_like(state.blocks))
-    blocks = jax.lax.fori_loop(0, steps, step, start).blocks
+    blocks = jax.lax.fori_loop(0, steps, step, (start, look_up(0, start)))[0].blocks
     read_states = take(state.hidden, traversal.sources).reshape(len(blocks), -1)
     return blocks, read_states.T @ blocks[:, :gate_width], None, None
 
@@ -153,15 +184,5 @@ def recur_with_labels(
 
     Row 0 of `label_inputs` serves objects without a source, and row k + 1 class k.
     """
-
-    def step(index: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
-        state, labels = carry
-        nodes = traversal.nodes_at(index)
-        sources = traversal.sources_of(nodes)
-        handed_down = label_inputs[take(labels, sources[:, 0], -1) + 1]
-        state, hidden = _visit(state, nodes, sources, kernel, keep, handed_down)
-        return state, put(labels, nodes, choose(hidden, nodes))
-
-    start = _start(inputs, kernel, traversal), jnp.zeros(len(inputs), jnp.int32)
-    state, labels = jax.lax.fori_loop(0, traversal.counts.max(), step, start)
+    state, labels = _walk(inputs, kernel, keep, traversal, label_inputs, choose)
     return state.hidden, labels
