@@ -1,4 +1,4 @@
-"""Progress bars with the time left, on standard error."""
+"""Progress bars with the time left, on standard error. Of several hosts, only the writer shows them."""
 
 import logging
 import sys
@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
+
+from dbiased_jax import hosts
 
 _LOG_FILE_SECONDS = 30
 
@@ -21,13 +23,15 @@ def progress_bar(
             "maxinterval": _LOG_FILE_SECONDS,
         }
         options["bar_format"] = "{l_bar}{r_bar}\n"
-    return tqdm(items, title, total, unit=unit, **options)
+    return tqdm(items, title, total, unit=unit, disable=not hosts.is_writer(), **options)
 
 
 class BarAwareHandler(logging.Handler):
     """Writes log lines above any bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        if not hosts.is_writer():
+            return
         if sys.stderr.isatty():
             tqdm.write(self.format(record), file=sys.stderr)
         else:
