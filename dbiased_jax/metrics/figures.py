@@ -5,6 +5,8 @@ from jaxtyping import Bool, Float64, Int
 
 from dbiased_jax.metrics.recall import CUTOFFS, Recall
 
+MEAN_OF = ("R@50", "R@100", "mR@50", "mR@100")
+
 
 def at_cutoffs(name: str, fractions: Float64[np.ndarray, " cutoffs"]) -> dict[str, float]:
     return {f"{name}@{k}": 100 * float(fraction) for k, fraction in zip(CUTOFFS, fractions, strict=True)}
@@ -37,7 +39,7 @@ def trade_offs(figures: dict[str, float]) -> dict[str, float]:
     for k in CUTOFFS:
         recall, mean_recall = figures[f"R@{k}"], figures[f"mR@{k}"]
         joined[f"F@{k}"] = 2 * recall * mean_recall / (recall + mean_recall) if recall else 0.0
-    return joined | {"Mean": sum(figures[name] for name in ("R@50", "R@100", "mR@50", "mR@100")) / 4}
+    return joined | {"Mean": sum(figures[name] for name in MEAN_OF) / len(MEAN_OF)}
 
 
 def open_images(

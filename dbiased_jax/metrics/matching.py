@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int, Int64
 
 from dbiased_jax import boxes
-from dbiased_jax.graphs import BACKGROUND, Vocabulary
+from dbiased_jax.graphs import BACKGROUND, SceneGraph, Vocabulary
+from dbiased_jax.metrics.ranking import PairScores
 
 MIN_IOU = 0.5
 NEVER = np.iinfo(np.int32).max
@@ -112,13 +113,17 @@ class Matches:
         both = (self._candidate_boxes, self._truth_boxes)
         return boxes.iou(*(boxes.union(ends[:, 0], ends[:, 1]) for ends in both))
 
+    def recalls(self) -> tuple[Int[np.ndarray, " hits"], Int[np.ndarray, " hits"]]:
+        """The rows of each candidate and annotated relation where the first recalls the second."""
+        is_hit = self.relation_overlaps() >= MIN_IOU
+        return self._candidate_rows[is_hit], self._truth_rows[is_hit]
+
     def first_ranks(self) -> Int[np.ndarray, " truth_relations"]:
         """For each annotated relation, the rank from 0 of the best candidate that recalls it, or `NEVER`."""
-        recalls = self.relation_overlaps() >= MIN_IOU
-        rows = self._candidate_rows[recalls]
+        rows, truth_rows = self.recalls()
         ranks = rows - starts(self._candidates.counts)[self._candidates.images[rows]]
         first = np.full(len(self._truth.images), NEVER, np.intp)
-        np.minimum.at(first, self._truth_rows[recalls], ranks)
+        np.minimum.at(first, truth_rows, ranks)
         return first
 
     def true_positives(self, overlaps: Float32[np.ndarray, " matches"]) -> Bool[np.ndarray, " candidates"]:
@@ -131,3 +136,33 @@ class Matches:
         is_hit = np.zeros(len(self._candidates.images), bool)
         is_hit[self._candidate_rows[claims]] = True
         return is_hit
+
+
+def counterparts(truth: SceneGraph, prediction: PairScores | SceneGraph) -> Int[np.ndarray, " predicted"]:
+    """The annotated box that each predicted one stands for, or the number of annotated boxes for none."""
+    if _has_given_boxes(truth, prediction):
+        return np.arange(len(truth.labels))
+    # Other programs reorder the given boxes, or round them in rescaling.
+    overlaps = boxes.iou(prediction.boxes[:, None], truth.boxes[None])
+    # Among equal boxes, prefer the one with the same label, and then the one in the same position.
+    preference = 2e-6 * (prediction.labels[:, None] == truth.labels) + 1e-6 * np.eye(*overlaps.shape)
+    affinity = np.where(overlaps >= MIN_IOU, overlaps + preference, -1)
+    return np.pad(affinity, ((0, 0), (0, 1))).argmax(axis=1)
+
+
+def annotated_pairs(
+    truth: SceneGraph, prediction: PairScores | SceneGraph
+) -> Bool[np.ndarray, "predicted predicted"]:
+    """Which pairs of predicted boxes stand for a pair that has a relation."""
+    count = len(truth.labels)
+    # The last row and column are for a predicted box that stands for no annotated one.
+    is_annotated = np.zeros((count + 1, count + 1), bool)
+    is_annotated[truth.relations[:, 0], truth.relations[:, 1]] = True
+    if _has_given_boxes(truth, prediction):
+        return is_annotated[:count, :count]
+    nearest = counterparts(truth, prediction)
+    return is_annotated[np.ix_(nearest, nearest)]
+
+
+def _has_given_boxes(truth: SceneGraph, prediction: PairScores | SceneGraph) -> bool:
+    return prediction.boxes is truth.boxes or np.array_equal(prediction.boxes, truth.boxes)

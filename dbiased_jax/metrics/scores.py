@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 from dbiased_jax.graphs import Protocol
+from dbiased_jax.metrics.frontier import Frontier
 
 CONSTRAINTS = {
     "vg": "one predicate per ordered pair; any number in the ng- figures",
@@ -30,6 +31,9 @@ class Scores:
     """Those of `images` that had no candidate, and count as misses."""
     tail_predicates: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()
+    balance: float | None = None
+    """Where the balance dial stood, if the predictions were decoded with it."""
+    frontier: Frontier | None = None
 
     @property
     def constraint(self) -> str:
@@ -47,6 +51,8 @@ class Scores:
             "images_without_relations": self.images_without_relations,
             "images_without_prediction": self.images_without_prediction,
             "caveats": list(self.caveats),
+            "balance": self.balance,
+            "frontier": self.frontier.to_json() if self.frontier else None,
             "tail_predicates": list(self.tail_predicates),
             "per_predicate": {name: dict(figures) for name, figures in self.per_predicate.items()},
         }
