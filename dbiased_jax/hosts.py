@@ -14,7 +14,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import msgspec
@@ -90,9 +90,30 @@ def gather_arrays(arrays: Mapping[str, np.ndarray]) -> list[dict[str, np.ndarray
     ]
 
 
+def connect(devices: Sequence[Any]) -> None:
+    """Links the devices of all hosts while they are in step.
+
+    Gloo gives up after 30 s, and one host may compile its first program for far longer than another.
+    """
+    if count() == 1:
+        return
+    import jax
+
+    add_up = jax.pmap(lambda value: jax.lax.psum(value, "devices"), "devices", devices=devices)
+    barrier()
+    # Gloo reports its connections on standard output, which is for results.
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        add_up(np.zeros(len(devices) // count())).block_until_ready()
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
+
+
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Wraps or decorates the work of all hosts. It calls `initialize`, and an error on one host ends them all.
+    """Wraps or decorates the work of all hosts. It calls `initialize`, and an error on one ends them all.
 
     The first host to fail raises its error. The others may be stuck in a collective, which nothing
     interrupts, so they print that error and exit.
@@ -105,8 +126,12 @@ def together() -> Iterator[None]:
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
-        if not _report(error):
+        lost = InputError("lost contact with another host. Start the job again to resume.")
+        cause = lost if isinstance(error, RuntimeError) and "Gloo" in str(error) else error
+        if not _report(cause):
             watcher.join()
+        if cause is lost:
+            raise lost from None
         raise
 
 

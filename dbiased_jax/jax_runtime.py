@@ -33,6 +33,7 @@ def tune() -> None:
 
 
 def replicate(tree: Tree, devices: Sequence[Any]) -> Tree:
-    """A copy on each device, which `pmap` then need not make at each call."""
-    mesh = jax.sharding.Mesh(devices, [DEVICE_AXIS])
+    """A copy on each of this host's `devices`, which `pmap` then need not make at each call."""
+    own = [device for device in devices if device.process_index == jax.process_index()]
+    mesh = jax.sharding.Mesh(own, [DEVICE_AXIS])
     return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))

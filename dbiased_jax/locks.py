@@ -20,5 +20,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
         raise InputError(
             f"another process is writing {folder}. Wait for it, or choose another folder."
         ) from None
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}.") from None
     with held:
         yield

@@ -5,6 +5,8 @@ import logging
 import re
 from pathlib import Path
 
+from dbiased_jax import hosts
+
 logger = logging.getLogger(__name__)
 
 
@@ -24,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.config import loading
 
+    # A config file is code, and may start JAX.
+    hosts.initialize()
     config = loading.load(arguments.config, arguments.overrides)
     path, variants = loading.locate(arguments.config)
     workdir = arguments.workdir or Path("runs", "-".join([path.stem, *re.findall(r"\w+", variants)]))
@@ -33,5 +37,5 @@ def run(arguments: argparse.Namespace) -> None:
 
     scores = train(config, workdir, arguments.data)
     logger.info("The run is in %s.", workdir)
-    if scores:
+    if scores and hosts.is_writer():
         print(format_scores(scores, arguments.per_predicate))

@@ -4,8 +4,8 @@ Records are read by offset, in the order of a plan. So shuffling is over the who
 and a run resumes at any step without reading what came before.
 """
 
-import contextlib
 from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -31,10 +31,9 @@ def examples(
     prepared: PreparedSet, index: Index, images: Int[np.ndarray, " chosen"], row_shapes: records.RowShapes
 ) -> Iterator[records.Example]:
     """The chosen images in order, with the features that `row_shapes` names."""
-    with _reading(prepared):
-        dataset = _parsed_records(prepared, index, images, row_shapes, _RECORDS_PER_READ)
-        for columns in dataset.prefetch(_PREFETCHED_BATCHES).as_numpy_iterator():
-            yield from _decode(list(columns), list(columns.values()), row_shapes)
+    dataset = _parsed_records(prepared, index, images, row_shapes, _RECORDS_PER_READ)
+    for columns in _stream(dataset, prepared, index, images, _RECORDS_PER_READ):
+        yield from _decode(list(columns), list(columns.values()), row_shapes)
 
 
 def training_batches(
@@ -46,7 +45,9 @@ def training_batches(
     *,
     seed: int,
     steps: range,
+    own: slice,
 ) -> Generator[Batch, None, None]:
+    """For the `own` devices among the plan's. The shape follows from all, so every host picks the same."""
     tf = tensorflow()
     planned = plan.images(steps.start, steps.stop)
     inputs = sampler.inputs
@@ -65,7 +66,7 @@ def training_batches(
                 for image in share
                 if image != EMPTY
             ]
-            for share in images.tolist()
+            for share in images[own].tolist()
         ]
         return jax.tree.leaves(pack(shares, plan.shape(images), inputs, train=True))
 
@@ -77,17 +78,30 @@ def training_batches(
             tf.numpy_function(assemble, arguments, [leaf.dtype for leaf in template], stateful=False)
         )
 
-    with _reading(prepared):
-        batch_size = int((planned[0] != EMPTY).sum())
-        dataset = _parsed_records(prepared, index, planned[planned != EMPTY], inputs.row_shapes, batch_size)
-        dataset = dataset.enumerate().map(_plain(to_batch)).prefetch(_PREFETCHED_BATCHES)
-        for leaves in dataset.as_numpy_iterator():
-            yield jax.tree.unflatten(structure, leaves)
+    wanted = planned[:, own][planned[:, own] != EMPTY]
+    batch_size = len(wanted) // len(steps)
+    if not batch_size:  # The job has more devices than a batch has images.
+        yield from (pack([[]] * len(images[own]), plan.shape(images), inputs, True) for images in planned)
+        return
+    dataset = _parsed_records(prepared, index, wanted, inputs.row_shapes, batch_size)
+    for leaves in _stream(dataset.enumerate().map(_plain(to_batch)), prepared, index, wanted, batch_size):
+        yield jax.tree.unflatten(structure, leaves)
 
 
 def _plain(function: Any) -> Any:
     """These functions have no control flow on tensors, and rewriting their source would only cost time."""
     return tensorflow().autograph.experimental.do_not_convert(function)
+
+
+def _record_at(path: Any, offset: Any) -> Any:
+    tf = tensorflow()
+    # `tf.data.TFRecordDataset` wraps this operation without its `byte_offsets`.
+    reader = tf.raw_ops.TFRecordDatasetV2(
+        filenames=path, compression_type="", buffer_size=0, byte_offsets=offset
+    )
+    record = tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string)).take(1)
+    # A file that ends just before a record gives no error of its own, and would shift all later records.
+    return record.apply(tf.data.experimental.assert_cardinality(1))
 
 
 def _parsed_records(
@@ -100,22 +114,15 @@ def _parsed_records(
     tf = tensorflow()
     paths = tf.constant([str(prepared.folder / shard) for shard in prepared.description.shards])
     layout = {field: tf.io.FixedLenFeature([], tf.string) for field in [*records.GRAPH_FIELDS, *row_shapes]}
-
-    def read(shard: Any, offset: Any) -> Any:
-        # `tf.data.TFRecordDataset` wraps this operation without its `byte_offsets`.
-        reader = tf.raw_ops.TFRecordDatasetV2(
-            filenames=paths[shard], compression_type="", buffer_size=0, byte_offsets=offset
-        )
-        return tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string)).take(1)
-
-    places = tf.data.Dataset.from_tensor_slices((index.shards[images], index.offsets[images]))
-    # A file that ends just before a record gives no error of its own, and would shift all later records.
+    # An unfinished copy is refused at once, and not hours later.
     for shard in np.unique(index.shards[images]):
         path = prepared.folder / prepared.description.shards[shard]
-        if path.stat().st_size <= index.offsets[index.shards == shard].max():
-            raise InputError(f"{path} is cut short. Copy or prepare the set again.")
-    dataset = places.flat_map(_plain(read)).batch(batch_size)
-    return dataset.map(_plain(lambda serialized: tf.io.parse_example(serialized, layout)))
+        if not path.is_file() or path.stat().st_size <= index.offsets[index.shards == shard].max():
+            fault = "cut short" if path.is_file() else "missing"
+            raise InputError(f"{path} is {fault}. Copy or prepare the set again.")
+    places = tf.data.Dataset.from_tensor_slices((index.shards[images], index.offsets[images]))
+    dataset = places.flat_map(_plain(lambda shard, offset: _record_at(paths[shard], offset)))
+    return dataset.batch(batch_size).map(_plain(lambda serialized: tf.io.parse_example(serialized, layout)))
 
 
 def _decode(
@@ -126,10 +133,32 @@ def _decode(
     ]
 
 
-@contextlib.contextmanager
-def _reading(prepared: PreparedSet) -> Iterator[None]:
+def _stream(
+    dataset: Any, prepared: PreparedSet, index: Index, images: Int[np.ndarray, " chosen"], batch_size: int
+) -> Iterator[Any]:
+    """The elements of `dataset`, which reads `batch_size` of the `images` for each."""
+    done = 0
     try:
-        yield
-    except tensorflow().errors.DataLossError as error:
-        cause = error.message.split("}}")[-1].split("\n")[0].strip()
-        raise InputError(f"{prepared.folder} is damaged ({cause}). Copy or prepare it again.") from None
+        for element in dataset.prefetch(_PREFETCHED_BATCHES).as_numpy_iterator():
+            yield element
+            done += batch_size
+    except tensorflow().errors.OpError:
+        # TensorFlow does not say in which file it met the damage.
+        for image in images[done : done + batch_size]:
+            path = prepared.folder / prepared.description.shards[index.shards[image]]
+            _check_record(path, int(index.offsets[image]))
+        raise
+
+
+def _check_record(path: Path, offset: int) -> None:
+    errors = tensorflow().errors
+    try:
+        list(_record_at(str(path), offset))
+        return
+    except errors.FailedPreconditionError:
+        fault = "is cut short"
+    except errors.DataLossError as error:
+        fault = "is cut short" if "truncated" in error.message else "is damaged"
+    except errors.OpError:
+        fault = "cannot be read"
+    raise InputError(f"{path} {fault}, in the record at byte {offset:,}. Copy or prepare the set again.")

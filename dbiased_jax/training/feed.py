@@ -65,7 +65,8 @@ class Feed:
             seed=self._config.seed,
         )
 
-    def batches(self, steps: range, devices: int) -> Generator[Batch, None, None]:
+    def batches(self, steps: range, devices: int, own: slice = slice(None)) -> Generator[Batch, None, None]:
+        """Batches are dealt to `devices`, and only the shares of the `own` ones are read."""
         return pipeline.training_batches(
             self._prepared,
             self._index,
@@ -74,6 +75,7 @@ class Feed:
             self._resampling,
             seed=self._config.seed,
             steps=steps,
+            own=own,
         )
 
 

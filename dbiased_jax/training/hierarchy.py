@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dbiased_jax import hosts
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
 from dbiased_jax.inference.engine import Engine
@@ -30,6 +31,7 @@ def build_hierarchy(biased_folder: Path, prepared: PreparedSet) -> str:
         predicted = np.zeros((len(scores.labels),) * 2, int)
         predicted[tuple(scores.pairs.T)] = scores.probabilities[:, 1:].argmax(axis=1) + 1
         np.add.at(confusion, (predicates, predicted[subjects, objects]), 1)
+    confusion = np.sum([share["counts"] for share in hosts.gather_arrays({"counts": confusion})], axis=0)
     tree = cogtree.rename_leaves(cogtree.build_tree(confusion), lambda predicate: names[predicate - 1])
     return json.dumps(tree, ensure_ascii=False)
 

@@ -1,21 +1,18 @@
 """The training loop. It takes any iterator of batches, and waits for the devices only now and then."""
 
-import contextlib
 import dataclasses
 import logging
 import math
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import msgspec
 import numpy as np
-from tensorboardX import SummaryWriter
 
+from dbiased_jax import hosts
 from dbiased_jax.batch import Batch
 from dbiased_jax.errors import InputError
 from dbiased_jax.jax_runtime import replicate
@@ -24,12 +21,16 @@ from dbiased_jax.progress import progress_bar
 from dbiased_jax.runs.checkpoints import Checkpoints, check_shapes
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import Variables
+from dbiased_jax.training.board import Board
 from dbiased_jax.training.optimizer import Plateau
 from dbiased_jax.training.step import Clock, Scalars, TrainState, make_train_step
+from dbiased_jax.training.stopping import StopRequest
 
 logger = logging.getLogger(__name__)
 
 LOG_EVERY = 50
+ASK_HOSTS_EVERY = 10
+"""Steps after which several hosts ask each other whether one has had a signal."""
 
 
 @dataclasses.dataclass
@@ -50,16 +51,31 @@ class Loop:
         self._run, self._workdir, self._validate = run, workdir, validate
         self._latest, self._best = Checkpoints(workdir, "latest"), Checkpoints(workdir, "best")
         self._unread: list[Scalars] = []
-        self._interrupted = False
         self.progress = Progress()
         if self._latest.step is not None:
             self.progress = msgspec.convert(self._latest.restore("progress"), Progress)
+        self._saved_step, self._saved_best_step = self.progress.step, self.progress.best_step
 
     @property
     def stop_reason(self) -> str | None:
         if self.progress.plateau.exhausted:
             return f"validation {self._run.config.train.monitor} stalled for the third time"
         return "all steps are done" if self.progress.step >= self._run.config.train.steps else None
+
+    def drop_unsaved_best(self) -> None:
+        """An attempt may have ended after it saved its best weights, but before the progress that names them.
+
+        All hosts must call it.
+        """
+        progress = self.progress
+        kept = [step for step in self._best.steps if step <= (progress.best_step or 0)]
+        if progress.best_step and progress.best_step not in kept:
+            logger.warning("The best weights, of step %s, have been removed.", f"{progress.best_step:,}")
+            figures = dict(progress.history[f"val/{self._run.config.train.monitor}"])
+            progress.best_step = self._saved_best_step = max(kept, default=None)
+            progress.best_figure = figures[max(kept)] if kept else None
+        self._best.keep(kept)
+        hosts.barrier()
 
     def restore(self, template: TrainState) -> TrainState:
         variables, moments = self._latest.restore("variables"), self._latest.restore("optimizer")
@@ -73,11 +89,11 @@ class Loop:
     def run(self, state: TrainState, batches: Iterator[Batch], devices: list[Any]) -> TrainState:
         config, progress = self._run.config, self.progress
         train_step, state = make_train_step(self._run, devices), replicate(state, devices)
-        resumed_at = progress.step + 1 if progress.step else None
+        hosts.connect(devices)
+        self._board = Board(self._workdir / "tensorboard", progress.step + 1)
         with (
-            SummaryWriter(str(self._workdir / "tensorboard"), purge_step=resumed_at) as self._board,
             progress_bar("Training", config.train.steps, "step", initial=progress.step) as self._bar,
-            self._deferred_signals(),
+            StopRequest() as self._stop,
         ):
             while not self.stop_reason:
                 clock = Clock(config.seed, progress.step, config.train.steps, progress.plateau.factor)
@@ -92,39 +108,46 @@ class Loop:
     def _after_step(self, state: TrainState) -> None:
         train, step = self._run.config.train, self.progress.step
         validates = self._validate is not None and (step % train.validate_every == 0 or step == train.steps)
-        interrupted = self._interrupted
-        saves = validates or interrupted or step % train.checkpoint_every == 0 or step == train.steps
-        if saves or step % LOG_EVERY == 0:
+        saves = validates or step % train.checkpoint_every == 0 or step == train.steps
+        asks = hosts.count() == 1 or step % ASK_HOSTS_EVERY == 0
+        stops = asks and self._stop.is_made()
+        if saves or stops or step % LOG_EVERY == 0:
             self._read_scalars()
+        if saves or stops:
+            self._save(state, validates)
+            # Asking also holds the other hosts back until the checkpoint is whole.
+            if self._stop.is_made():
+                logger.info("Stopped by a signal at step %d, which is saved. The same command resumes.", step)
+                raise KeyboardInterrupt
+
+    def _save(self, state: TrainState, validates: bool) -> None:
+        progress = self.progress
+        # A step's loss is taken before its update, so it does not show that the update overflowed.
+        if not all(np.isfinite(np.asarray(leaf)).all() for leaf in jax.tree.leaves(state)):
+            self._refuse_update(f"the weights or their moments are not finite after step {progress.step:,}")
         if validates:
             self._validation(state.variables)
-        if saves:
-            moments = jax.tree.leaves(state.optimizer)
-            self._latest.save(
-                step,
-                variables=state.variables,
-                optimizer=moments,
-                progress=msgspec.to_builtins(self.progress),
-            )
-        if interrupted:
-            logger.info("Stopped by a signal at step %d, which is saved. The same command resumes.", step)
-            raise KeyboardInterrupt
+        moments, record = jax.tree.leaves(state.optimizer), msgspec.to_builtins(progress)
+        self._latest.save(progress.step, variables=state.variables, optimizer=moments, progress=record)
+        # The checkpoint before stays too, with its best weights, in case this one is damaged later.
+        self._latest.keep([self._saved_step, progress.step])
+        self._best.keep([self._saved_best_step, progress.best_step])
+        self._saved_step, self._saved_best_step = progress.step, progress.best_step
+
+    def _refuse_update(self, reason: str) -> NoReturn:
+        kept = self._saved_step
+        raise InputError(
+            f"stopped: {reason}. "
+            + (f"The weights of step {kept:,} are kept. " if kept else "No weights were saved before it. ")
+            + "Try a lower config.optimizer.learning_rate in a new --workdir."
+        )
 
     def _read_scalars(self) -> None:
         unread, self._unread = jax.device_get(self._unread), []
         step, seconds = self.progress.step, time.perf_counter() - self._unread_since
         for number, scalars in enumerate(unread, start=step - len(unread) + 1):
             if not all(map(math.isfinite, scalars.values())):
-                kept = self._latest.step
-                raise InputError(
-                    f"stopped: the loss or its gradient is not finite at step {number:,}. "
-                    + (
-                        f"The weights of step {kept:,} are kept. "
-                        if kept
-                        else "No weights were saved before it. "
-                    )
-                    + "Try a lower config.optimizer.learning_rate in a new --workdir."
-                )
+                self._refuse_update(f"the loss or its gradient is not finite at step {number:,}")
         means = {name: float(np.mean([scalars[name] for scalars in unread])) for name in unread[0]}
         self._record(means | {"steps_per_second": len(unread) / seconds}, ("loss/total", "steps_per_second"))
         self._bar.set_postfix(loss=f"{means['loss/total']:.3f}", refresh=False)
@@ -153,28 +176,6 @@ class Loop:
         logger.info(line)
 
     def _record(self, values: dict[str, float], remembered: tuple[str, ...]) -> None:
-        for name, value in values.items():
-            self._board.add_scalar(name.replace("@", "_at_"), value, self.progress.step)
+        self._board.add(values, self.progress.step)
         for name in remembered:
             self.progress.history.setdefault(name, []).append((self.progress.step, round(values[name], 4)))
-
-    @contextlib.contextmanager
-    def _deferred_signals(self) -> Iterator[None]:
-        """The first Ctrl-C or SIGTERM lets the step finish and be saved. A second one acts at once."""
-        is_main = threading.current_thread() is threading.main_thread()
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
-
-        def restore() -> None:
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-
-        def defer(*_: object) -> None:
-            self._interrupted = True
-            restore()
-
-        for number in handlers:
-            signal.signal(number, defer)
-        try:
-            yield
-        finally:
-            restore()

@@ -1,15 +1,16 @@
 """One training job from start to end: set up or resume, train with validation, then test."""
 
 import contextlib
+import errno
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
-from dbiased_jax import jax_runtime
+from dbiased_jax import compilation_cache, hosts, jax_runtime
 from dbiased_jax.datasets import generated, store, writer
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
@@ -21,7 +22,7 @@ from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.runs import checkpoints
 from dbiased_jax.runs.run import FILES, MANIFEST, Run
 from dbiased_jax.runs.weights import WEIGHTS, Variables
-from dbiased_jax.training import settings
+from dbiased_jax.training import settings, team
 from dbiased_jax.training.conclusion import METRICS, conclude
 from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.loop import Loop
@@ -31,20 +32,24 @@ from dbiased_jax.training.step import make_initializer
 logger = logging.getLogger(__name__)
 
 
+@hosts.together()
 def train(
     config: ConfigDict, workdir: Path, data: Path | None = None, devices: list[Any] | None = None
 ) -> Scores | None:
-    """Gives the test scores, or None for a set without test relations."""
+    """Gives the test scores, or None for a set without test relations.
+
+    In a job of several hosts, each calls it with the same arguments, and `devices` are those of all hosts.
+    """
     jax_runtime.tune()
-    devices = devices or jax.devices()
-    _check_workdir(workdir)
-    prepared = _named_data(config, data)
-    workdir.mkdir(parents=True, exist_ok=True)
-    with sole_writer(workdir):
+    compilation_cache.replace_damaged_entries()
+    devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
+    own, prepared = team.own_share(devices), _named_data(config, data)
+    with _claimed(workdir) if hosts.is_writer() else contextlib.nullcontext():
+        team.check_folder_is_shared(workdir, LOCK)
         prepared = prepared or _generated_data(config.data.generated_images, workdir / "data")
         run, state = set_up(config, prepared, workdir)
         logger.info(settings.describe(run))
-        engine = Engine(run, devices)
+        engine = Engine(run, devices[own])
         validates = prepared.has_relations("val") and not run.config.data.train_on_validation
         loop = Loop(run, workdir, _validator(run, prepared, engine) if validates else None)
         start, steps = loop.progress.step, run.config.train.steps
@@ -52,14 +57,17 @@ def train(
             raise InputError(
                 f"{workdir} has already done {start:,} steps, more than the {steps:,} asked for."
             )
-        run.save(workdir)
-        if not loop.stop_reason:
-            if state is None:
-                logger.info("Resuming after step %s.", f"{start:,}")
-                state = loop.restore(jax.eval_shape(make_initializer(run), 0))
-            with contextlib.closing(
-                Feed(run, prepared).batches(range(start, steps), len(devices))
-            ) as batches:
+        team.check_same_run(run, start)
+        if state is None and not loop.stop_reason:
+            logger.info("Resuming after step %s.", f"{start:,}")
+            state = loop.restore(jax.eval_shape(make_initializer(run), 0))
+        # Only now is it sure that the run can go on. A refusal has changed nothing.
+        if hosts.is_writer():
+            run.save(workdir)
+        loop.drop_unsaved_best()
+        if state is not None:
+            batches = Feed(run, prepared).batches(range(start, steps), len(devices), own)
+            with contextlib.closing(batches):
                 loop.run(state, batches, devices)
         progress = loop.progress
         logger.info("Stopped at step %s: %s.", f"{progress.step:,}", loop.stop_reason)
@@ -70,6 +78,21 @@ def train(
 def _validator(run: Run, prepared: PreparedSet, engine: Engine) -> Callable[[Variables], Scores]:
     evaluation, decoding = Evaluation(run, prepared, "val"), Decoding.of(run)
     return lambda variables: evaluation.score(engine.score_pairs(variables, evaluation.examples()), decoding)
+
+
+@contextlib.contextmanager
+def _claimed(workdir: Path) -> Iterator[None]:
+    _check_workdir(workdir)
+    try:
+        workdir.mkdir(parents=True, exist_ok=True)
+        with sole_writer(workdir):
+            yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS):
+            raise
+        raise InputError(
+            f"cannot write in {workdir}: {error.strerror}. Once it can be written, the same command resumes."
+        ) from None
 
 
 def _check_workdir(workdir: Path) -> None:
@@ -93,7 +116,8 @@ def _named_data(config: ConfigDict, data: Path | None) -> PreparedSet | None:
 
 def _generated_data(images: int, folder: Path) -> PreparedSet:
     logger.info(generated.CAVEAT)
-    if not (folder / store.MANIFEST).exists():
+    if hosts.is_writer() and not (folder / store.MANIFEST).exists():
         scenes = generated.GeneratedScenes(images)
         writer.write(scenes.graph_set, folder, scenes)
+    hosts.barrier()
     return PreparedSet(folder)
