@@ -19,6 +19,7 @@ VERBS = {
     "evaluate": "restore a run and score it on a split",
     "predict": "photos, folders or graph lines in; graph lines out",
     "score": "score any model's graph lines against the truth",
+    "sweep": "train a table's runs, over seeds; the same command resumes",
     "convert": "turn annotations of any format into graph lines",
     "export": "write a compact model, without optimiser state",
 }

@@ -3,6 +3,9 @@
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+BEFORE_THEY_EXISTED: dict[str, object] = {}
+"""For each later field whose default changes a model: the value that older runs had in effect."""
+
 
 def defaults() -> ConfigDict:
     config = ConfigDict()

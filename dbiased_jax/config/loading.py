@@ -1,6 +1,7 @@
 """Finds a config by name or path, and applies command-line overrides."""
 
 import inspect
+import re
 import runpy
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from dbiased_jax.config.checks import check
-from dbiased_jax.config.defaults import defaults
+from dbiased_jax.config.defaults import BEFORE_THEY_EXISTED, defaults
 from dbiased_jax.config.variants import vary
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats.names import suggestion
@@ -18,6 +19,11 @@ from dbiased_jax.formats.names import suggestion
 # A wheel carries the checkout's `configs/` inside the package.
 _PACKAGED = Path(__file__).with_name("builtin")
 BUILTIN = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "configs"
+
+
+def default_workdir(name: str) -> Path:
+    path, variants = locate(name)
+    return Path("runs", "-".join([path.stem, *re.findall(r"\w+", variants)]))
 
 
 def locate(name: str) -> tuple[Path, str]:
@@ -33,8 +39,19 @@ def locate(name: str) -> tuple[Path, str]:
 
 
 def load(name: str, overrides: Sequence[str] = ()) -> ConfigDict:
-    """`overrides` are flags such as "--config.train.steps=100". A config file is Python code, and is run."""
+    """`overrides` are flags such as "--config.train.steps=100"."""
     path, variants = locate(name)
+    given, unapplied = run_file(path, variants)
+    if is_sweep(given):
+        raise InputError(f"{path} lists the runs of a sweep. Give it to `dbiased sweep`.")
+    config = from_fields(dict(flatten(given.to_dict())), str(path))
+    _override(vary(config, unapplied), overrides)
+    check(config)
+    return config
+
+
+def run_file(path: Path, variants: str) -> tuple[ConfigDict, str]:
+    """What the file's `get_config` gives, and the variants if it takes none. The file is code, and is run."""
     try:
         get_config = runpy.run_path(str(path))["get_config"]
         takes_variants = inspect.signature(get_config).parameters
@@ -45,10 +62,11 @@ def load(name: str, overrides: Sequence[str] = ()) -> ConfigDict:
         raise InputError(f"{path}: {type(error).__name__}: {error}") from None
     if not isinstance(given, ConfigDict):
         raise InputError(f"{path}: get_config must return a ConfigDict, not {type(given).__name__}.")
-    config = from_fields(dict(flatten(given.to_dict())), str(path))
-    _override(config if takes_variants else vary(config, variants), overrides)
-    check(config)
-    return config
+    return given, "" if takes_variants else variants
+
+
+def is_sweep(given: ConfigDict) -> bool:
+    return "tables" in given or "variants" in given
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -74,6 +92,11 @@ def from_fields(values: Mapping[str, Any], where: str) -> ConfigDict:
         except TypeError as error:
             raise InputError(f"{where}, {field}: {error}") from None
     return config
+
+
+def from_stored(values: Mapping[str, Any], where: str) -> ConfigDict:
+    """A run that was stored before a field existed behaves as it did then, whatever today's default is."""
+    return from_fields({**BEFORE_THEY_EXISTED, **values}, where)
 
 
 def _tuples(value: Any) -> Any:

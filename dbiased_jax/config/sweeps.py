@@ -1,0 +1,112 @@
+"""A sweep's config: tables whose rows are variants of one config, each trained with several seeds."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+from ml_collections import ConfigDict
+
+from dbiased_jax.config import loading
+from dbiased_jax.errors import InputError
+from dbiased_jax.reports.layout import Layout, RowLayout, TableLayout
+
+
+class _Row(msgspec.Struct, forbid_unknown_fields=True):
+    variants: str = ""
+    label: str | None = None
+    baseline: str | None = None
+    base: str | None = None
+
+
+class _Table(msgspec.Struct, forbid_unknown_fields=True):
+    title: str
+    rows: tuple[str | _Row, ...]
+    seeds: tuple[int, ...] | None = None
+
+
+class _File(msgspec.Struct, forbid_unknown_fields=True):
+    base: str = "base"
+    seeds: tuple[int, ...] = (0, 1, 2)
+    variants: tuple[str | _Row, ...] = ()
+    """The rows of a single table."""
+    tables: tuple[_Table, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """A row's config, apart from the seed."""
+
+    base: str
+    variants: tuple[str, ...]
+    """Names, or settings such as "loss.kl_weight=2"."""
+    folder: str
+
+    def config(self, overrides: Sequence[str]) -> ConfigDict:
+        path, inherited = loading.locate(self.base)
+        names = [name for name in self.variants if "=" not in name]
+        settings = [f"--config.{setting}" for setting in self.variants if "=" in setting]
+        return loading.load(f"{path}:{','.join([inherited, *names])}", [*overrides, *settings])
+
+    @property
+    def biased(self) -> "Recipe | None":
+        """The unweighted run from whose mistakes a CogTree row builds its hierarchy."""
+        if "cogtree" not in self.variants or any(name.startswith("loss.cogtree") for name in self.variants):
+            return None
+        variants = tuple("plain" if name == "cogtree" else name for name in self.variants)
+        return Recipe(self.base, variants, self.folder.replace("cogtree", "plain"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    layout: Layout
+    recipes: dict[str, Recipe]
+    """By folder."""
+
+    @classmethod
+    def load(cls, name: str) -> "Sweep":
+        path, variants = loading.locate(name)
+        file = _read(path, variants)
+        recipes: dict[str, Recipe] = {}
+        tables = []
+        for table in ((_Table(path.stem, file.variants),) if file.variants else ()) + file.tables:
+            rows = [_Row(row) if isinstance(row, str) else row for row in table.rows]
+            seeds = file.seeds if table.seeds is None else table.seeds
+            if not rows or not seeds:
+                raise InputError(f"{path}, table {table.title!r}: list at least one row and one seed.")
+            labels = [row.label or row.variants or row.base or file.base for row in rows]
+            laid_out = []
+            for row, label in zip(rows, labels, strict=True):
+                recipe = _recipe(row, file.base)
+                if recipes.setdefault(recipe.folder, recipe) != recipe:
+                    raise InputError(f"{path}: two different rows would share the folder {recipe.folder}.")
+                baseline = labels[0] if row.baseline is None and laid_out else row.baseline
+                laid_out.append(RowLayout(label, recipe.folder, seeds, baseline or None))
+            tables.append(TableLayout(table.title, tuple(laid_out)))
+        layout = Layout(tuple(tables))
+        layout.check(path)
+        return cls(layout, recipes)
+
+
+def _read(path: Path, variants: str) -> _File:
+    given, unapplied = loading.run_file(path, variants)
+    if not loading.is_sweep(given):
+        raise InputError(f"{path} is no sweep: it has neither `variants` nor `tables`. See docs/sweeps.md.")
+    if unapplied:
+        raise InputError(f"{path} takes no variants. List {unapplied!r} in its rows.")
+    try:
+        file = msgspec.convert(msgspec.to_builtins(given, enc_hook=ConfigDict.to_dict), _File)
+    except (msgspec.ValidationError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: {error}.") from None
+    if not file.variants and not file.tables:
+        raise InputError(f"{path} lists no runs. Fill `variants` or `tables`.")
+    return file
+
+
+def _recipe(row: _Row, base: str) -> Recipe:
+    variants = tuple(filter(None, map(str.strip, row.variants.split(","))))
+    if any(name.startswith("seed=") for name in variants):
+        raise InputError(f"the row {row.variants!r} sets a seed. List seeds under `seeds`.")
+    own_base = [loading.default_workdir(row.base or base).name] if row.base or not variants else []
+    return Recipe(row.base or base, variants, re.sub(r"[^\w.=+-]", "_", "-".join([*own_base, *variants])))

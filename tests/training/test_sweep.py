@@ -1,0 +1,147 @@
+"""`sweep`: which runs it trains, skips and refuses."""
+
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dbiased_jax.cli.main import main
+from dbiased_jax.config.sweeps import Sweep
+from dbiased_jax.errors import InputError
+from dbiased_jax.metrics import results
+from dbiased_jax.reports.layout import Layout
+from dbiased_jax.shards import Shard
+from dbiased_jax.training import sweep as sweeping
+
+TINY = ["--config.train.steps=4", "--config.data.train_on_validation=true"]
+
+
+def write(path, **fields):
+    path.write_text(f"from ml_collections import ConfigDict\ndef get_config(): return ConfigDict({fields!r})")
+    return str(path)
+
+
+def command(folder, scenes, *flags, **fields):
+    fields = {"base": "quickstart:transformer", "seeds": (3,), "variants": ("cogtree", "plain"), **fields}
+    config = write(folder / "mine.py", **fields)
+    places = ["--workdir", str(folder / "runs"), "--data", str(scenes.folder)]
+    return main(["sweep", "--config", config, *places, *TINY, *flags])
+
+
+@pytest.fixture(scope="module")
+def swept(scenes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    assert command(folder, scenes) == 0
+    return folder / "runs"
+
+
+@pytest.fixture
+def elsewhere(swept, tmp_path):
+    """Another machine, which has only the small files."""
+    for run in swept.glob("*/seed-*"):
+        (target := tmp_path / "runs" / run.relative_to(swept)).mkdir(parents=True)
+        for name in results.FILES:
+            shutil.copy(run / name, target)
+    return tmp_path
+
+
+@pytest.fixture
+def trained(monkeypatch, swept):
+    """Stands in for training, and lists what it was asked for. The variant `if` fails."""
+    calls = []
+
+    def train(config, folder, data):
+        calls.append((config, folder))
+        if config.loss.weighting == "if":
+            raise RuntimeError("out of memory")
+        return results.Results.read(swept / "plain/seed-3").scores
+
+    monkeypatch.setattr(sweeping, "train", train)
+    return calls
+
+
+def test_a_cogtree_row_builds_on_its_plain_run(swept):
+    config = json.loads((swept / "cogtree/seed-3/run.json").read_text())["config"]
+    assert (config["seed"], config["model.encoder"]) == (3, "transformer")
+    assert config["loss.cogtree_run"] == "../../plain/seed-3"
+    [table] = Layout.read(swept).tables
+    assert [(row.label, row.baseline) for row in table.rows] == [("cogtree", None), ("plain", "cogtree")]
+
+
+def test_results_alone_are_enough_to_skip_a_run(elsewhere, scenes, trained, capsys):
+    assert command(elsewhere, scenes) == 0
+    assert not trained
+    mean = results.Results.read(elsewhere / "runs/plain/seed-3").scores.metrics["Mean"]
+    [line] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("plain/seed-3")]
+    assert line.endswith(f"{mean:.2f}")
+
+
+def test_a_failure_stops_no_other_run(elsewhere, scenes, trained, capsys):
+    assert command(elsewhere, scenes, variants=("if", "plain", "ief,loss.kl_weight=2")) == 1
+    assert [(config.loss.weighting, config.loss.kl_weight) for config, _ in trained] == [
+        ("if", 0.5),
+        ("ief", 2),
+    ]
+    output = capsys.readouterr()
+    assert "1 of 3 runs failed" in output.err and "out of memory" in output.err
+    assert "ief-loss.kl_weight=2/seed-3" in output.out
+
+
+def test_results_of_another_config_or_data_set_are_not_taken_for_this_one(elsewhere, scenes, trained, capsys):
+    assert command(elsewhere, scenes, "--config.model.hidden=8", variants=("plain",)) == 1
+    assert "model.hidden: 32 there, 8 here" in capsys.readouterr().err
+    manifest = elsewhere / "runs/plain/seed-3/run.json"
+    manifest.write_text(manifest.read_text().replace(scenes.description.fingerprint, "0" * 64))
+    assert command(elsewhere, scenes, variants=("plain",)) == 1
+    assert "another data set" in capsys.readouterr().err
+    assert not trained
+
+
+def test_a_longer_run_is_not_finished(elsewhere, scenes, trained):
+    command(elsewhere, scenes, "--config.train.steps=9", variants=("plain",))
+    assert [config.train.steps for config, _ in trained] == [9]
+
+
+def test_missing_weights_are_trained_again_without_touching_their_results(elsewhere, scenes, trained):
+    shutil.rmtree(elsewhere / "runs/cogtree")
+    assert command(elsewhere, scenes) == 0
+    (plain, source), (cogtree, folder) = trained
+    assert (plain.loss.method, cogtree.loss.cogtree_run) == ("single", str(source))
+    assert source.is_relative_to(folder)
+
+
+def test_a_mistake_in_any_row_is_refused_before_the_first_run(tmp_path, scenes, trained, capsys):
+    assert command(tmp_path, scenes, variants=("plain", "loss.kl_wieght=1")) == 1
+    assert "loss.kl_weight" in capsys.readouterr().err
+    assert not trained and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"seed": 1}, "is no sweep"),
+        ({"variants": ()}, "lists no runs"),
+        ({"variants": "plain"}, "Expected `array`"),
+        ({"variants": ("plain",), "seed": 1}, "unknown field `seed`"),
+        ({"variants": ("plain",), "seeds": ()}, "at least one row and one seed"),
+        ({"variants": ("plain", "plain")}, "another row has this label"),
+        ({"variants": ("seed=4",)}, "sets a seed"),
+        ({"variants": ("data.path=a/b", "data.path=a_b")}, "share the folder"),
+        ({"variants": ({"variants": "if", "baseline": "nobody"},)}, "no other row"),
+    ],
+)
+def test_a_bad_sweep_config_is_explained(tmp_path, fields, message):
+    with pytest.raises(InputError, match=message):
+        Sweep.load(write(tmp_path / "bad.py", **fields))
+
+
+@given(total=st.integers(1, 100))
+def test_shards_share_out_every_run_once_and_keep_cogtree_behind_its_source(total):
+    sweep = Sweep.load("vrd_tables")
+    shards = [sweeping._jobs(sweep, Shard(number, total)) for number in range(total)]
+    everything = sweeping._jobs(sweep, None)
+    assert sorted(everything.index(job) for jobs in shards for job in jobs) == list(range(len(everything)))
+    for jobs in shards:
+        assert all(job.biased in jobs[:place] for place, job in enumerate(jobs) if job.biased)
