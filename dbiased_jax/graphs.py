@@ -14,6 +14,9 @@ PROTOCOLS = ("vg", "open-images")
 
 MAX_BOXES = 1000
 """Most boxes in one image. The pairs to score grow with its square."""
+MAX_SIDE = 1_000_000
+"""Largest image side and coordinate, in pixels."""
+_MOST_BOXES_CACHED = 128
 
 Protocol = Literal["vg", "open-images"]
 
@@ -66,9 +69,14 @@ class GraphSet:
     """How many boxes reached past the border before they were clipped."""
 
 
-@functools.lru_cache(maxsize=128)
 def ordered_pairs(count: int) -> Int32[np.ndarray, "pairs 2"]:
-    """Every (subject, object) of two different boxes, subject-major. The array is shared."""
+    """Every (subject, object) of two different boxes, subject-major. The array may be shared."""
+    # Near MAX_BOXES each array takes 8 MB.
+    return _cached_pairs(count) if count <= _MOST_BOXES_CACHED else _cached_pairs.__wrapped__(count)
+
+
+@functools.cache
+def _cached_pairs(count: int) -> Int32[np.ndarray, "pairs 2"]:
     pairs = np.argwhere(~np.eye(count, dtype=bool)).astype(np.int32)
     pairs.flags.writeable = False
     return pairs

@@ -11,6 +11,7 @@ from jaxtyping import UInt8
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.graphs import MAX_SIDE
 
 Photo = UInt8[np.ndarray, "height width 3"]
 
@@ -63,25 +64,39 @@ def load(path: str | Path) -> Photo:
     with _open(path) as image:
         turn = _TURNS.get(_orientation(image))
         rgb = _to_rgb(image)
-        return np.asarray(rgb if turn is None else rgb.transpose(turn))
+    # Each step holds 4 bytes a pixel, so none is kept longer than the next one needs it.
+    del image
+    if turn is not None:
+        rgb = rgb.transpose(turn)
+    return np.asarray(rgb)
+
+
+def check_size(width: int, height: int, name: str | Path) -> None:
+    if width * height > MAX_PIXELS:
+        raise _too_large(name)
+    if max(width, height) > MAX_SIDE:
+        raise InputError(f"{name} has a side of more than {MAX_SIDE:,} pixels. Shrink it first.")
+
+
+def _too_large(name: str | Path) -> InputError:
+    return InputError(f"{name} has more than {MAX_PIXELS // 10**6} megapixels. Shrink it first.")
 
 
 @contextlib.contextmanager
 def _open(path: str | Path) -> Iterator[Image.Image]:
     """Opens a photo, and names it in any error, including those of decoding inside the block."""
-    too_large = f"{path} has more than {MAX_PIXELS // 10**6} megapixels. Shrink it first."
     try:
         with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            # Pillow warns of broken metadata and of large photos, without naming the file.
+            warnings.catch_warnings(action="ignore"),
             Image.open(path, formats=_FORMATS) as image,
         ):
-            if image.width * image.height > MAX_PIXELS:
-                raise InputError(too_large)
+            check_size(*image.size, path)
             yield image
     except InputError:
         raise
     except Image.DecompressionBombError as error:
-        raise InputError(too_large) from error
+        raise _too_large(path) from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path} is not a photo in a known format ({', '.join(_FORMATS)}).") from error
     except (OSError, ValueError, SyntaxError, EOFError, TypeError, struct.error) as error:
@@ -103,8 +118,16 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow's conversion would clip deep grey at 255, leaving a white image.
         white = 1.0 if image.mode == "F" else 65535.0
-        levels = np.nan_to_num(np.asarray(image, np.float32)).clip(0, white)
-        image = Image.fromarray(np.rint(levels * (255 / white)).astype(np.uint8))
+        levels = np.nan_to_num(np.array(image, np.float32), copy=False)
+        levels.clip(0, white, out=levels)
+        levels *= 255 / white
+        image = Image.fromarray(np.rint(levels, out=levels).astype(np.uint8))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), _in_mode(image, "RGBA"))
+    return _in_mode(image, "RGB")
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    """Decoded. `convert` would copy an image that already has the mode."""
+    image.load()
+    return image if image.mode == mode else image.convert(mode)

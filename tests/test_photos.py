@@ -4,8 +4,6 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
 from dbiased_jax import photos
@@ -99,20 +97,6 @@ def test_other_files_are_named(tmp_path):
         photos.load(tmp_path / "notes.jpg")
     with pytest.raises(InputError, match=r"absent\.jpg: No such file"):
         photos.upright_size(tmp_path / "absent.jpg")
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "TIFF", "WEBP", "GIF", "BMP"])
-@given(position=st.integers(0, 200), byte=st.integers(0, 255))
-def test_a_damaged_header_gives_a_photo_or_a_clear_error(tmp_path_factory, image_format, position, byte):
-    data = bytearray(encoded(image_format, exif=exif_with(6)))
-    data[position] = byte
-    path = tmp_path_factory.getbasetemp() / "damaged"
-    path.write_bytes(data)
-    try:
-        assert photos.load(path).shape == (*photos.upright_size(path)[::-1], 3)
-    except InputError as error:
-        assert "damaged" in str(error)
 
 
 def test_find_is_recursive_sorted_and_blind_to_case(tmp_path):

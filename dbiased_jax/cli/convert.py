@@ -5,7 +5,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from dbiased_jax.cli import source_options
+from dbiased_jax.cli import source_options, termination
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import completion, graph_lines, vocabulary_file
 from dbiased_jax.formats.output import open_output
@@ -27,8 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace existing files")
 
 
+@termination.as_interrupt()
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.out and arguments.out == arguments.save_vocabulary:
+    if (
+        arguments.out
+        and arguments.save_vocabulary
+        and arguments.out.resolve() == arguments.save_vocabulary.resolve()
+    ):
         raise InputError("--out and --save-vocabulary name the same file.")
     with contextlib.ExitStack() as outputs:
         lines_file = outputs.enter_context(open_output(arguments.out, arguments.overwrite))
@@ -39,6 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
             graph_set = completion.complete(graph_set)
         graphs = (graph for graph in graph_set.graphs if arguments.split in (None, graph.split))
         graph_lines.write(graphs, graph_set.vocabulary, lines_file)
+        lines_file.flush()  # A full disk must show before the vocabulary replaces an older one.
         if arguments.save_vocabulary:
             vocabulary_file.write(graph_set.vocabulary, names_file)
     with open_output(None, overwrite=False) as stdout:

@@ -4,9 +4,10 @@ import argparse
 import logging
 from pathlib import Path
 
-from dbiased_jax.cli import source_options
+from dbiased_jax.cli import shard_option, source_options, termination
 from dbiased_jax.datasets import writer
 from dbiased_jax.datasets.feature_files import FeatureFiles
+from dbiased_jax.datasets.parts import FeatureSource
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import detections
 from dbiased_jax.formats.completion import complete
@@ -36,8 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--no-features", action="store_true", help="take only their sizes from --photos")
     parser.add_argument("--features", type=Path, metavar="DIR", help="your own arrays: one .npz per image")
+    parser.add_argument(
+        "--shard",
+        type=shard_option.parse,
+        default=writer.WHOLE,
+        metavar="I/N",
+        help="be job I of N, from 0, that share one --out; the last to finish joins the set",
+    )
 
 
+@termination.as_interrupt()
 def run(arguments: argparse.Namespace) -> None:
     extracts = arguments.photos and not (arguments.features or arguments.no_features)
     if not extracts and (arguments.detector or arguments.short_side or arguments.detections):
@@ -49,17 +58,17 @@ def run(arguments: argparse.Namespace) -> None:
     writer.check_destination(out, arguments.overwrite)
     as_read = source_options.read(arguments)
     graph_set = complete(as_read)
-    source: writer.FeatureSource | None = None
+    source: FeatureSource | None = None
     if extracts:
         source = _photo_features(arguments, graph_set)
     elif arguments.features:
         source = FeatureFiles(arguments.features, as_read.graphs)
     print(summarise(graph_set), flush=True)
-    writer.write(graph_set, out, source, arguments.overwrite)
-    logger.info("The prepared set is in %s.", out)
+    if writer.write(graph_set, out, source, arguments.overwrite, arguments.shard):
+        logger.info("The prepared set is in %s.", out)
 
 
-def _photo_features(arguments: argparse.Namespace, graph_set: GraphSet) -> writer.FeatureSource:
+def _photo_features(arguments: argparse.Namespace, graph_set: GraphSet) -> FeatureSource:
     from dbiased_jax import jax_runtime
     from dbiased_jax.detectors.extraction import PhotoFeatures
     from dbiased_jax.detectors.loading import load_detector

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from dbiased_jax.datasets.records import Example, RowShapes, stored_type
+from dbiased_jax.datasets.records import MAX_FEATURE_BYTES, Example, RowShapes, stored_type
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin
-from dbiased_jax.graphs import MAX_BOXES
+from dbiased_jax.graphs import MAX_BOXES, MAX_SIDE
 
 
 def check_features(example: Example, origin: FeatureOrigin, expected: RowShapes | None, where: str) -> None:
@@ -15,6 +15,12 @@ def check_features(example: Example, origin: FeatureOrigin, expected: RowShapes 
         for field in ("detection_boxes", "detection_logits"):
             if field not in arrays:
                 raise InputError(f"{where}: there are detections but no {field}. Add it.")
+    size = sum(values.size * np.dtype(stored_type(field)).itemsize for field, values in arrays.items())
+    if size > MAX_FEATURE_BYTES:
+        raise InputError(
+            f"{where}: the arrays would take {size:,} bytes; the limit is {MAX_FEATURE_BYTES:,}. "
+            "Give fewer boxes, or narrower features."
+        )
     for field, shape in _shapes(example, origin).items():
         if field in arrays:
             _check_array(arrays[field], field, shape, f"{where}, {field}")
@@ -25,7 +31,12 @@ def check_features(example: Example, origin: FeatureOrigin, expected: RowShapes 
             raise InputError(f"{where}, detection_boxes[{inverted[0]}]: inverted. Give x1, y1, x2, y2.")
         if detections.size and detections.max() < 2 < min(example.graph.size or (0,)) and detections.any():
             raise InputError(f"{where}, detection_boxes: these seem to be fractions. Give pixels.")
-    if expected is not None and (found := example.features.row_shapes()) != expected:
+    if expected is not None:
+        check_row_shapes(example.features.row_shapes(), expected, where)
+
+
+def check_row_shapes(found: RowShapes, expected: RowShapes, where: str) -> None:
+    if found != expected:
         field = next(field for field in {**found, **expected} if found.get(field) != expected.get(field))
         raise InputError(
             f"{where}, {field}: {_describe(found.get(field))} here, but {_describe(expected.get(field))} "
@@ -65,6 +76,13 @@ def _check_array(values: np.ndarray, field: str, shape: tuple[int | str, ...], w
         raise InputError(f"{where}: has shape {values.shape}; expected ({', '.join(map(str, shape))}).")
     if values.dtype.kind not in "fiub":
         raise InputError(f"{where}: holds {values.dtype} values. Give numbers.")
-    limit = float(np.finfo(stored_type(field)).max)  # type: ignore[type-var]
-    if not (float(values.min(initial=0)) >= -limit and float(values.max(initial=0)) <= limit):
-        raise InputError(f"{where}: holds NaN, or a value beyond ±{limit:g}. Repair or rescale it.")
+    if field.endswith("logits") and values.shape[1] < 2:
+        raise InputError(f"{where}: has one column. Give background in column 0, then the classes.")
+    limit = MAX_SIDE if field.endswith("boxes") else float(np.finfo(np.float16).max)
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
+    if np.isnan(low):
+        place = np.unravel_index(values.argmin(), values.shape)
+        raise InputError(f"{where}: holds NaN at {list(map(int, place))}. Repair it.")
+    if max(-low, high) > limit:
+        worst = max(low, high, key=abs)
+        raise InputError(f"{where}: holds {worst:g}, which is beyond ±{limit:.0f}. Repair or rescale it.")

@@ -1,6 +1,8 @@
 """One image as a stored record: a `tf.train.Example` whose arrays are raw bytes."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +13,9 @@ from dbiased_jax.graphs import SceneGraph
 
 RowShapes = Mapping[str, tuple[int, ...]]
 """For each stored field of `ImageFeatures`, the shape of one row; for the feature map, of one cell."""
+
+MAX_FEATURE_BYTES = 2_000_000_000
+"""Of one image, as stored. With its graph, that stays below the 2 GiB that a protocol buffer can hold."""
 
 _GRAPH_ROWS = {"size": (), "map_size": (), "boxes": (4,), "labels": (), "relations": (3,)}
 GRAPH_FIELDS = ("id", *_GRAPH_ROWS)
@@ -66,3 +71,12 @@ def decode(record: Mapping[str, bytes], row_shapes: RowShapes) -> Example:
         record["id"].decode(), parts["boxes"], parts["labels"], parts["relations"], (width, height)
     )
     return Example(graph, ImageFeatures(**features))
+
+
+def salvage(path: Path, row_shapes: RowShapes) -> Iterator[Example]:
+    """A file's records, up to the first that is cut short or fails its checksum."""
+    tf = tensorflow()
+    with contextlib.suppress(tf.errors.DataLossError):
+        for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
+            fields = tf.train.Example.FromString(record).features.feature
+            yield decode({field: fields[field].bytes_list.value[0] for field in fields}, row_shapes)

@@ -11,9 +11,7 @@ from dbiased_jax.datasets.records import Example, RowShapes
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin, class_probabilities
 from dbiased_jax.graphs import Vocabulary, ordered_pairs
-
-# The reference resizes photos so. A few of the networks' inputs are in those pixels.
-_SHORT_SIDE, _LONG_SIDE = 600, 1000
+from dbiased_jax.resizing import reference_scale
 
 _GIVEN_FIELDS = {"features": "box_features", "pair_features": "pair_features", "feature_map": "feature_map"}
 _STORED_FIELDS = {
@@ -43,7 +41,7 @@ class Sample(NamedTuple):
     pair_features: Float[np.ndarray, "pairs pair_features"] | None = None
     feature_map: Float[np.ndarray, "rows columns channels"] | None = None
     scale: float = 1.0
-    """From those pixels to the model's."""
+    """From those pixels to the model's, which are those of the photo as the reference resizes it."""
     predicates: Int[np.ndarray, " pairs"] | None = None
     related: Int[np.ndarray, "related 2"] | None = None
 
@@ -160,7 +158,7 @@ class Inputs:
             size=graph.size,
             labels=graph.labels if self.task == "predcls" else np.zeros(count, np.int32),
             pairs=ordered_pairs(count),
-            scale=min(_SHORT_SIDE / min(graph.size), _LONG_SIDE / max(graph.size)),
+            scale=reference_scale(graph.size),
             **parts,
         )
         if self.task != "sgdet" or count <= (self.max_detections or count):

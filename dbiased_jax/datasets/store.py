@@ -5,17 +5,24 @@ import functools
 import operator
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
 
 from dbiased_jax import array_files
 from dbiased_jax.datasets.index import Index
+from dbiased_jax.datasets.staging import Staging
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin
 from dbiased_jax.formats import manifests, vocabulary_file
 from dbiased_jax.graphs import Protocol
 
+DATASET_NAME = "scene_graphs"
 MANIFEST = "prepared.json"
 VOCABULARY = "vocabulary.json"
+
+Fields = TypeVar("Fields", Index, Statistics)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,9 +45,34 @@ def statistics_path(folder: Path, split: str) -> Path:
     return folder / f"statistics-{split}.npz"
 
 
+def load_fields(path: Path, kind: type[Fields]) -> Fields:
+    try:
+        arrays = array_files.load(path)
+    except FileNotFoundError:
+        raise _damaged(path, "it is missing") from None
+    except InputError:
+        raise _damaged(path, "it is cut short, or its bytes have changed") from None
+    if arrays.keys() != {field.name for field in dataclasses.fields(kind)} or not all(
+        values.ndim and values.dtype.kind in ("f" if name == "predicate_counts" else "iu")
+        for name, values in arrays.items()
+    ):
+        raise _damaged(path, "it holds other arrays than it should")
+    return kind(**arrays)
+
+
+def _damaged(path: Path, cause: str) -> InputError:
+    return InputError(f"{path} is damaged: {cause}. Copy or prepare the set again.")
+
+
+def _within(values: np.ndarray, highest: int) -> bool:
+    return bool(((values >= 0) & (values <= highest)).all())
+
+
 class PreparedSet:
     def __init__(self, folder: Path) -> None:
         if not (folder / MANIFEST).is_file():
+            if remedy := Staging(folder).what_is_left():
+                raise InputError(f"{folder} is not fully prepared yet. {remedy}")
             raise InputError(
                 f"{folder} is not a prepared set. Make one with `dbiased prepare`, and name it with --data."
             )
@@ -49,16 +81,41 @@ class PreparedSet:
         self.vocabulary = vocabulary_file.read(folder / VOCABULARY)
 
     def index(self, splits: Sequence[str]) -> Index:
-        return Index.join(
-            [Index(**array_files.load(index_path(self.folder, s))) for s in self._known(splits)]
-        )
+        return Index.join([self._index(split) for split in self._known(splits)])
 
     def statistics(self, splits: Sequence[str]) -> Statistics:
-        parts = (Statistics(**array_files.load(statistics_path(self.folder, s))) for s in self._known(splits))
-        return functools.reduce(operator.add, parts)
+        return functools.reduce(operator.add, map(self._statistics, self._known(splits)))
 
     def has_relations(self, split: str) -> bool:
         return split in self.description.images and bool(self.index([split]).relations.any())
+
+    def _index(self, split: str) -> Index:
+        path, images = index_path(self.folder, split), self.description.images[split]
+        index = load_fields(path, Index)
+        shapes = dict.fromkeys(vars(index), (images,)) | {
+            "map_sizes": (images, 2),
+            "predicates": (index.relations.sum(),),
+        }
+        if not (
+            all(values.shape == shapes[name] for name, values in vars(index).items())
+            and _within(index.shards, len(self.description.shards) - 1)
+            and _within(index.predicates, len(self.vocabulary.predicates))
+        ):
+            raise _damaged(path, f"it does not fit {MANIFEST} and {VOCABULARY}")
+        return index
+
+    def _statistics(self, split: str) -> Statistics:
+        path, predicates = statistics_path(self.folder, split), len(self.vocabulary.predicates)
+        counts = load_fields(path, Statistics)
+        rows = len(counts.triplets)
+        if not (
+            [values.shape for values in vars(counts).values()]
+            == [(predicates + 1,), (rows, 3), (rows,), (rows,)]
+            and _within(counts.triplets[:, :2], len(self.vocabulary.objects))
+            and _within(counts.triplets[:, 2], predicates)
+        ):
+            raise _damaged(path, f"it does not fit {VOCABULARY}")
+        return counts
 
     def _known(self, splits: Sequence[str]) -> Sequence[str]:
         for split in splits:

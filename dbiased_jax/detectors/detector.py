@@ -18,13 +18,12 @@ from dbiased_jax.detectors.resnet import STRIDES, cell_count
 from dbiased_jax.detectors.weights import Params
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import ImageFeatures
-from dbiased_jax.photos import Photo
+from dbiased_jax.photos import Photo, check_size
+from dbiased_jax.resizing import Size, long_side_limit, reference_size
 
 MAX_DETECTIONS = 80
 
 Boxes = Float[np.ndarray, "boxes 4"]
-Size = tuple[int, int]
-"""Width and height in pixels."""
 
 _PADDING_STEP = 128
 _ACCELERATOR_BATCH = 4
@@ -108,14 +107,12 @@ class Detector(abc.ABC):
 
 def resized_size(size: Size, short_side: int, *, enlarge: bool) -> Size:
     """The size with the given short side, or less where the long side would pass its limit."""
-    short, long = sorted(size)
-    long_limit = max(1000, short_side * 5 // 3)
-    target = max(1, min(short_side, round(long_limit * short / long)))
-    if not enlarge:
-        target = min(target, short)
-    # Rounding the short side lets the long one overshoot: by a few pixels, or without bound on a thin strip.
-    other = min(target * long // short, long_limit * 11 // 10)
-    return (target, other) if size[0] < size[1] else (other, target)
+    width, height = reference_size(size, short_side)
+    if not enlarge and min(width, height) > min(size):
+        width, height = size
+    # The long side overshoots by a few pixels, or without bound on a thin strip.
+    longest = long_side_limit(short_side) * 11 // 10
+    return min(width, longest), min(height, longest)
 
 
 def padded_size(size: Size, short_side: int) -> Size:
@@ -157,6 +154,7 @@ def _checked_size(photo: Photo) -> Size:
         raise InputError(
             f"A photo must be uint8 of shape (height, width, 3), not {photo.dtype} {photo.shape}."
         )
+    check_size(photo.shape[1], photo.shape[0], "The photo")
     return photo.shape[1], photo.shape[0]
 
 

@@ -12,12 +12,14 @@ import safetensors.numpy
 from jaxtyping import Array, Float, Int
 
 from dbiased_jax.detectors import pooling, selection
-from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector, Size
+from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector
 from dbiased_jax.detectors.detr_network import DetrConfig, DetrOutputs, read_detr
 from dbiased_jax.detectors.resnet import STRIDES
 from dbiased_jax.detectors.weights import Weights
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import ImageFeatures, class_probabilities
+from dbiased_jax.formats.json_depth import refuse_deep_nesting
+from dbiased_jax.resizing import Size
 
 CONFIG_FILE = "config.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -114,6 +116,7 @@ def _box_features(
 def _read_config(path: Path) -> tuple[DetrConfig, list[str]]:
     try:
         text = path.read_bytes()
+        refuse_deep_nesting(text, str(path))
         config, names = (
             msgspec.json.decode(text, type=DetrConfig),
             msgspec.json.decode(text, type=_Labels).id2label,

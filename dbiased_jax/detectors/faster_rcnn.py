@@ -13,10 +13,11 @@ from jaxtyping import Float, Int
 
 from dbiased_jax import boxes as box_ops
 from dbiased_jax.detectors import pooling, rcnn_network, selection, torch_file
-from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector, Size, apply_module
+from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector, apply_module
 from dbiased_jax.detectors.resnet import STRIDES, cell_count
 from dbiased_jax.detectors.weights import Params, Weights
 from dbiased_jax.features import ImageFeatures, class_probabilities
+from dbiased_jax.resizing import SHORT_SIDE, Size
 
 _PROPOSAL_STRIDES = (*STRIDES, 64)
 _CANDIDATES_PER_LEVEL = 6000
@@ -38,7 +39,7 @@ class FasterRcnn(Detector):
     """Boxes in the methods of this class are in pixels of the resized image."""
 
     kind = "faster-rcnn"
-    default_short_side = 600
+    default_short_side = SHORT_SIDE
     enlarges = True
     classes = None
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.files import open_text
+from dbiased_jax.formats.files import lines, open_text
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_ROWS = 20
@@ -21,7 +21,7 @@ def rows(path: Path) -> Iterator[tuple[int, list[str]]]:
         file.seek(0)
         # A decimal comma stands between digits; it must not outvote the semicolons around it.
         votes = re.sub(r"(?<=\d),(?=\d)", "", "".join(sample))
-        reader = csv.reader(file, delimiter=max(DELIMITERS, key=votes.count), skipinitialspace=True)
+        reader = csv.reader(lines(file), delimiter=max(DELIMITERS, key=votes.count), skipinitialspace=True)
         try:
             for cells in reader:
                 cells = [cell.strip() for cell in cells]

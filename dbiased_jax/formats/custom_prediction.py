@@ -18,10 +18,10 @@ from dbiased_jax.formats.typed_json import Box, Index
 from dbiased_jax.formats.validation import Layout, Validator
 from dbiased_jax.graphs import GraphSet, SceneGraph
 from dbiased_jax.photos import is_photo, upright_size
+from dbiased_jax.resizing import SHORT_SIDE, reference_size
 
 logger = logging.getLogger(__name__)
 
-SHORT_SIDE, MAX_LONG_SIDE = 600, 1000
 UNCONSTRAINED_TRIPLETS = 100
 """Recall without the graph constraint looks no further, and all of them would make lines 50 times as long."""
 
@@ -120,10 +120,5 @@ def _in_original_pixels(graph: SceneGraph, stated_path: str, photos: PhotoFolder
         size = upright_size(stated_path) if is_photo(stated_path) and os.path.isfile(stated_path) else None  # noqa: PTH113
     if size is None:
         return graph
-    short, long = sorted(size)
-    resized_short = (
-        SHORT_SIDE if long / short * SHORT_SIDE <= MAX_LONG_SIDE else round(MAX_LONG_SIDE * short / long)
-    )
-    resized_short = max(resized_short, 1)
-    factors = (side / int(resized_short * side / short) for side in size)
+    factors = (side / resized for side, resized in zip(size, reference_size(size), strict=True))
     return dataclasses.replace(graph, boxes=boxes.scale(graph.boxes, *factors), size=size)

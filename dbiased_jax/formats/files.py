@@ -1,11 +1,15 @@
 """Finds and opens the files of a source."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
 from dbiased_jax.errors import InputError
+
+MAX_LINE_LENGTH = 100_000_000
+"""In characters: room for a graph line with a scored relation on every pair of MAX_BOXES boxes."""
 
 
 @contextlib.contextmanager
@@ -18,12 +22,29 @@ def open_text(path: Path) -> Iterator[TextIO]:
             f"{path}: not UTF-8 text (byte {error.object[error.start]:#04x}). "
             "Unpack it if it is an archive, save it as UTF-8 if it is text, or check --format."
         ) from None
+    except MemoryError:
+        raise InputError(
+            f"{path}: too large for the free memory. Split it, or ask for more memory."
+        ) from None
     except FileNotFoundError:
         raise InputError(f"{path}: no such file.") from None
     except IsADirectoryError:
         raise InputError(
             f"{path}: a folder, where a file is expected. Name the file, or check --format."
         ) from None
+
+
+def lines(file: TextIO) -> Iterator[str]:
+    """Like iterating over the file, which would read a line of any length into memory."""
+    for number in itertools.count(1):
+        if not (text := file.readline(MAX_LINE_LENGTH + 1)):
+            return
+        if len(text) > MAX_LINE_LENGTH and not text.endswith("\n"):
+            raise InputError(
+                f"{file.name}, line {number}: longer than the limit of {MAX_LINE_LENGTH:,} characters. "
+                "Write one record per line, and for an image only its best relations."
+            )
+        yield text
 
 
 def folder_of(source: Path) -> Path:

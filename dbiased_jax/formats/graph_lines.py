@@ -1,6 +1,6 @@
 """Graph lines, the product's own format: one JSON object per image and line."""
 
-import itertools
+import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,21 +8,18 @@ from typing import Any, TextIO
 
 import msgspec
 import numpy as np
-from jaxtyping import Float32
 
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import names, typed_json
+from dbiased_jax.formats import decimals, names, typed_json
 from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.files import open_text
+from dbiased_jax.formats.files import lines, open_text
+from dbiased_jax.formats.json_depth import too_deep
 from dbiased_jax.formats.relabelling import OpenVocabulary
 from dbiased_jax.formats.typed_json import Box, Id, Index
 from dbiased_jax.formats.validation import Layout, Validator
 from dbiased_jax.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
 
 logger = logging.getLogger(__name__)
-
-MAX_LINE_LENGTH = 100_000_000
-"""In characters: room for a scored relation on every pair of MAX_BOXES boxes."""
 
 OnUnknown = Callable[[str, str], int]
 """Takes "object" or "predicate" and a name outside the vocabulary, and gives the id to use."""
@@ -79,13 +76,26 @@ def from_record(
     record: dict[str, Any], vocabulary: Vocabulary, on_unknown: OnUnknown | None = None
 ) -> SceneGraph:
     """The inverse of `to_record`, with the checks of `stream`. Values may also be NumPy's."""
-    text = msgspec.json.encode(record, enc_hook=lambda value: np.asarray(value).tolist()).decode()
-    [graph] = _parse([(f"image {record.get('id')!r}", text)], vocabulary, on_unknown)
+    where = f"image {record.get('id')!r}"
+    try:
+        # msgspec would write NaN as null, which in a score stands for 1.
+        text = json.dumps(msgspec.to_builtins(record, enc_hook=_array_as_list))
+    except RecursionError:
+        raise too_deep(where) from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{where}: {error}. Give dicts, lists, strings and numbers.") from None
+    [graph] = _parse([(where, text)], vocabulary, on_unknown)
     return graph
 
 
+def _array_as_list(value: Any) -> Any:
+    if (plain := np.asarray(value).tolist()) is value or isinstance(plain, np.generic):
+        raise TypeError(f"cannot read a {type(value).__name__}")
+    return plain
+
+
 def _parse(
-    lines: Iterable[tuple[str, str]],
+    placed_lines: Iterable[tuple[str, str]],
     vocabulary: Vocabulary,
     on_unknown: OnUnknown | None,
     objects_only: bool = False,
@@ -94,7 +104,7 @@ def _parse(
         validator = Validator(faults, _LAYOUT)
         objects = _NameLookup("object", vocabulary.object_ids, _LAYOUT.label, on_unknown, faults)
         predicates = _NameLookup("predicate", vocabulary.predicate_ids, _LAYOUT.predicate, on_unknown, faults)
-        for position, (where, text) in enumerate(lines):
+        for position, (where, text) in enumerate(placed_lines):
             if position == 0 and (text.startswith("[") or text == "{"):
                 raise InputError(
                     f"{where}: a JSON list or an indented document, not one whole object per line. "
@@ -135,17 +145,18 @@ def to_record(graph: SceneGraph, vocabulary: Vocabulary) -> dict[str, Any]:
         record["split"] = graph.split
     if graph.photo:
         record["photo"] = graph.photo
+    boxes, *scores = _short_decimals(graph.boxes, graph.object_scores, graph.relation_scores)
     record["objects"] = [
         {"label": vocabulary.objects[label - 1], "box": box}
-        for label, box in zip(graph.labels.tolist(), _short_decimals(graph.boxes), strict=True)
+        for label, box in zip(graph.labels.tolist(), boxes, strict=True)
     ]
     record["relations"] = [
         {"subject": subject, "predicate": vocabulary.predicates[predicate - 1], "object": object_}
         for subject, object_, predicate in graph.relations.tolist()
     ]
-    for field, scores in (("objects", graph.object_scores), ("relations", graph.relation_scores)):
-        if scores is not None:
-            for entry, score in zip(record[field], _short_decimals(scores), strict=True):
+    for field, listed in zip(("objects", "relations"), scores, strict=True):
+        if listed is not None:
+            for entry, score in zip(record[field], listed, strict=True):
                 entry["score"] = score
     return record
 
@@ -189,15 +200,7 @@ class _NameLookup:
 
 
 def _lines(path: Path, file: TextIO) -> Iterator[tuple[str, str]]:
-    for number in itertools.count(1):
-        text = file.readline(MAX_LINE_LENGTH + 1)
-        if not text:
-            return
-        if len(text) > MAX_LINE_LENGTH:
-            raise InputError(
-                f"{path}, line {number}: longer than the limit of {MAX_LINE_LENGTH:,} characters. "
-                "Write one image per line, with its best relations only."
-            )
+    for number, text in enumerate(lines(file), start=1):
         if text := text.strip():
             yield f"{path}, line {number}", text
 
@@ -225,8 +228,12 @@ def _scores(entries: Sequence[_Object] | Sequence[_Relation]) -> list[float] | N
     return [1.0 if entry.score is None else entry.score for entry in entries]
 
 
-def _short_decimals(values: Float32[np.ndarray, "*shape"]) -> list[Any]:
-    """0.93 rather than 0.9300000071525574, wherever that reads back as the same float32."""
-    exact = np.asarray(values, np.float32)
-    short = exact.astype(np.bytes_).astype(np.float64)
-    return np.where(short.astype(np.float32) == exact, short, exact).tolist()
+def _short_decimals(*arrays: np.ndarray | None) -> list[Any]:
+    """Each array as a list. They go in one call, which costs more than an image's values do."""
+    values = np.concatenate([array.ravel() for array in arrays if array is not None], dtype=np.float32)
+    rest = decimals.shortest(values)
+    results: list[Any] = []
+    for array in arrays:
+        results.append(None if array is None else rest[: array.size].reshape(array.shape).tolist())
+        rest = rest[0 if array is None else array.size :]
+    return results

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.formats.json_depth import refuse_deep_nesting
 from dbiased_jax.formats.output import open_output
 
 FORMAT_VERSION = 1
@@ -25,6 +26,7 @@ def write(path: Path, content: Any) -> None:
 
 def read(path: Path, content_type: type[Content]) -> Content:
     text = path.read_bytes()
+    refuse_deep_nesting(text, str(path))
     try:
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version > FORMAT_VERSION:
@@ -33,5 +35,5 @@ def read(path: Path, content_type: type[Content]) -> Content:
                 "Upgrade dbiased-jax."
             )
         return msgspec.json.decode(text, type=content_type)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None

@@ -5,10 +5,9 @@ Numbers may be written as strings.
 """
 
 import collections
-import contextlib
 import json
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -17,6 +16,7 @@ import msgspec
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats.faults import Faults
 from dbiased_jax.formats.files import open_text
+from dbiased_jax.formats.json_depth import refuse_deep_nesting
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def load(path: Path, kind: type[T]) -> T:
 def load_by_image(path: Path, kind: type[dict[str, T]]) -> dict[str, T]:
     """For a file that maps image ids to records, where a parser would let a repeated id replace the first."""
     records = load(path, kind)
-    with open_text(path) as file, Faults() as faults, _refusing_deep_nesting(str(path)):
+    with open_text(path) as file, Faults() as faults:
         ids = json.load(file, object_pairs_hook=lambda pairs: [key for key, _ in pairs], parse_int=str)
         for image_id, count in collections.Counter(ids).items():
             if count > 1:
@@ -54,25 +54,19 @@ def load_by_image(path: Path, kind: type[dict[str, T]]) -> dict[str, T]:
 
 def decode(text: str, kind: type[T], where: str, faults: Faults) -> T | None:
     """None after adding to `faults`. Text that is not JSON at all raises, as nothing after it is reliable."""
-    with _refusing_deep_nesting(where):
-        try:
-            return msgspec.json.decode(text, type=kind, strict=False)
-        except msgspec.DecodeError:
-            value = _parse(text, where)
-        try:
-            # Python writes NaN, which is not JSON. It passes here, so that validation can name its field.
-            return msgspec.convert(value, kind, strict=False)
-        except msgspec.ValidationError:
-            _explain(value, kind, where, "", faults)
-            return None
-
-
-@contextlib.contextmanager
-def _refusing_deep_nesting(where: str) -> Iterator[None]:
+    encoded = text.encode()
+    refuse_deep_nesting(encoded, where)
     try:
-        yield
-    except RecursionError:
-        raise InputError(f"{where}: JSON nested hundreds of levels deep; no format needs 10.") from None
+        return msgspec.json.decode(encoded, type=kind, strict=False)
+    except msgspec.DecodeError:
+        del encoded
+        value = _parse(text, where)
+    try:
+        # Python writes NaN, which is not JSON. It passes here, so that validation can name its field.
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        _explain(value, kind, where, "", faults)
+        return None
 
 
 def _parse(text: str, where: str) -> Any:
@@ -113,12 +107,12 @@ def _explain(value: Any, kind: Any, where: str, field: str, faults: Faults) -> N
         faults.add(where, f"{problem}. Is it of another --format?")
 
 
-def _parts(value: Any, kind: Any) -> list[tuple[str, Any, Any]]:
+def _parts(value: Any, kind: Any) -> Iterable[tuple[str, Any, Any]]:
     container, arguments = typing.get_origin(kind), typing.get_args(kind)
     if container is list and isinstance(value, list):
-        return [(f"[{index}]", part, arguments[0]) for index, part in enumerate(value)]
+        return ((f"[{index}]", part, arguments[0]) for index, part in enumerate(value))
     if container is dict and isinstance(value, dict):
-        return [(f"[{key!r}]", part, arguments[1]) for key, part in value.items()]
+        return ((f"[{key!r}]", part, arguments[1]) for key, part in value.items())
     if (
         container is None
         and isinstance(kind, type)

@@ -9,11 +9,8 @@ from jaxtyping import Float32, Int64
 from numpy.typing import ArrayLike
 
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.graphs import MAX_BOXES, SceneGraph, Vocabulary
-
-MAX_SIDE = 1_000_000
-"""Largest image side and coordinate, in pixels."""
+from dbiased_jax.formats.faults import MAX_FAULTS, Faults
+from dbiased_jax.graphs import MAX_BOXES, MAX_SIDE, SceneGraph, Vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,7 +124,8 @@ def refuse_fractions(graphs: list[SceneGraph], source: Path) -> None:
 
 
 def _rows(is_bad: np.ndarray) -> list[int]:
-    return list(dict.fromkeys(is_bad.nonzero()[0].tolist()))
+    """No more than can be reported: an image may have a million bad relations."""
+    return list(dict.fromkeys(is_bad.nonzero()[0][: 4 * MAX_FAULTS].tolist()))
 
 
 def _box_problems(boxes: Float32[np.ndarray, "objects 4"], field: str) -> Iterator[tuple[str, str]]:

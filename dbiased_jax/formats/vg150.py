@@ -22,7 +22,7 @@ IMAGES = 108_073
 VALIDATION_IMAGES = 5000
 CORRUPT_IMAGES = ("1592", "1722", "4616", "4617")
 """Listed in `image_data.json`, but without a row in the HDF5 file."""
-MAX_ROWS = 20_000_000
+MAX_IMAGES, MAX_ROWS = 1_000_000, 20_000_000
 """A few bytes of HDF5 can declare an array that fills the memory."""
 
 _LONG_SIDE = 1024
@@ -60,19 +60,26 @@ def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
     vocabulary = _read_vocabulary(files.require(path.parent, "*dicts*.json")[0])
     rows = len(arrays["split"])
     images = _read_images(path.with_name("image_data.json"), rows, photos)
-    corners = _corners(arrays["boxes_1024"])
-    relations = np.column_stack([arrays["relationships"], arrays["predicates"]])
+    centred, ends, predicates = arrays["boxes_1024"], arrays["relationships"], arrays["predicates"]
 
     graphs = []
+    rows_used = np.zeros(2, np.int64)
     with Faults() as faults:
         validator = Validator(faults, _LAYOUT, vocabulary)
         for row, code in enumerate(arrays["split"].tolist()):
             image = images[row] if images else None
             where = f"{path}, row {row}" + (f" (image {image.image_id})" if image else "")
-            box_rows = _row_range(arrays, "box", row, len(corners), where, faults)
-            relation_rows = _row_range(arrays, "rel", row, len(relations), where, faults)
+            box_rows = _row_range(arrays, "box", row, len(centred), where, faults)
+            relation_rows = _row_range(arrays, "rel", row, len(ends), where, faults)
             if box_rows is None or relation_rows is None:
                 continue
+            if not validator.admits(where, box_rows.stop - box_rows.start):
+                continue
+            rows_used += (box_rows.stop - box_rows.start, relation_rows.stop - relation_rows.start)
+            if rows_used.max() > MAX_ROWS:
+                raise InputError(
+                    f"{where}: the images' ranges overlap, and pass the limit of {MAX_ROWS:,} rows."
+                )
             if code not in _SPLITS:
                 faults.add(f"{where}, split", f"{code} is no split. Use 0 (train), 1 (val) or 2 (test).")
             size = (image.width, image.height) if image else None
@@ -81,9 +88,11 @@ def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
                     where,
                     # A bare row number would be taken for an image id, and matched with the wrong photo.
                     str(image.image_id) if image else f"row-{row}",
-                    boxes=corners[box_rows] * (max(*size, 1) / _LONG_SIDE if size else 1),
+                    boxes=_corners(centred[box_rows]) * (max(*size, 1) / _LONG_SIDE if size else 1),
                     labels=arrays["labels"][box_rows],
-                    relations=relations[relation_rows] - (box_rows.start, box_rows.start, 0),
+                    relations=np.column_stack(
+                        [ends[relation_rows] - box_rows.start, predicates[relation_rows]]
+                    ),
                     size=size,
                     split=_SPLITS.get(code),
                     photo=f"{image.image_id}.jpg" if image else None,
@@ -110,7 +119,9 @@ def _read_arrays(path: Path) -> _Arrays:
                         faults.add(f"{path}, {key}", problem)
                     else:
                         arrays[key] = (
-                            file[key][:].astype(np.int64).reshape((-1, columns) if columns > 1 else -1)
+                            file[key][:]
+                            .astype(np.int64, copy=False)
+                            .reshape((-1, columns) if columns > 1 else -1)
                         )
                 lengths = {key: len(arrays[key]) for key in table if key in arrays}
                 if len(set(lengths.values())) > 1:
@@ -138,8 +149,8 @@ def _array_problem(file: h5py.File, key: str, columns: int) -> str | None:
         return "stored in another file, which is not followed. Copy it into this one."
     if array.dtype.kind not in "iu" or not array.shape or (array.shape[1:] or (1,)) != (columns,):
         return f"expected integers of shape (rows, {columns}), found {array.dtype} of shape {array.shape}."
-    if len(array) > MAX_ROWS:
-        return f"{len(array):,} rows; the limit is {MAX_ROWS:,}."
+    if len(array) > (limit := MAX_IMAGES if key in _TABLES[0] else MAX_ROWS):
+        return f"{len(array):,} rows; the limit is {limit:,}."
     return None
 
 

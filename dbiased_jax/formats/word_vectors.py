@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float32
 
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats.files import open_text
+from dbiased_jax.formats.files import lines, open_text
 
 
 def read(path: Path, names: Iterable[str]) -> tuple[dict[str, Float32[np.ndarray, " width"]], int]:
@@ -20,7 +20,7 @@ def read(path: Path, names: Iterable[str]) -> tuple[dict[str, Float32[np.ndarray
     vectors: dict[str, np.ndarray] = {}
     width = 0
     with open_text(path) as file:
-        for number, line in enumerate(file, start=1):
+        for number, line in enumerate(lines(file), start=1):
             word, *rest = line.split(maxsplit=1) or [""]
             if not word or (width and (word not in wanted or word in vectors)):
                 continue
