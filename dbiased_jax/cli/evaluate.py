@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from dbiased_jax import hosts
 from dbiased_jax.cli import score_options
 from dbiased_jax.graphs import SPLITS
 
@@ -13,14 +14,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=SPLITS, default="test", help="default: test")
     parser.add_argument("--checkpoint", choices=("best", "latest"), help="default: the config's train.keep")
     parser.add_argument("--prior", action="store_true", help="score the frequency prior in the model's place")
-    parser.add_argument("--balance", type=float, metavar="B", help="0 aims at recall, and 1 at mean recall")
+    score_options.add_balance(parser)
+    parser.add_argument("--frontier", action="store_true", help="also trace R against mR over the balance")
     score_options.add_arguments(parser)
 
 
+@hosts.together()
 def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.inference.evaluation import evaluate
 
-    options = {name: vars(arguments)[name] for name in ("checkpoint", "balance", "prior", "zero_shot")}
+    options = {
+        name: vars(arguments)[name] for name in ("checkpoint", "balance", "frontier", "prior", "zero_shot")
+    }
     score_options.report(
         arguments, lambda: evaluate(arguments.workdir, arguments.data, arguments.split, **options)
     )

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from dbiased_jax import photos
+from dbiased_jax.cli import score_options
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.formats.output import open_output
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
     parser.add_argument("--draw", type=Path, metavar="DIR", help="also write a picture of each graph")
     parser.add_argument("--overwrite", action="store_true", help="replace existing results")
-    parser.add_argument("--balance", type=float, metavar="B", help="0 aims at recall, and 1 at mean recall")
+    score_options.add_balance(parser)
     parser.add_argument("--full", action="store_true", help="graphs for `score`, also with photos or --draw")
     parser.add_argument("--top-k", type=int, metavar="K", help="most relations in a graph")
     parser.add_argument("--threshold", type=float, metavar="T", help="least product of a relation's scores")

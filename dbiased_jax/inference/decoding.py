@@ -1,15 +1,42 @@
 """Changes to a trained model's predicate probabilities before they are ranked."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.metrics.frontier import AUTO, BALANCES, Balance
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
 
 PerClass = Float[np.ndarray, " predicates+1"]
+
+
+def resolve_balance(run: Run, balance: Balance) -> float:
+    """The number that `balance` stands for. Refuses one that the run cannot take."""
+    if not run.has_posterior:
+        raise InputError(
+            "TDE, CogTree and resampling leave no probabilities to recover, "
+            "so they take no balance and have no frontier."
+        )
+    if balance == AUTO:
+        if run.best_balance is None:
+            raise InputError(
+                "the balance cannot be auto, as none was chosen on held-out validation images. "
+                "Give a number from 0 to 1, or "
+                + (
+                    "train a new run with --config.data.train_on_validation=False."
+                    if run.config.data.train_on_validation
+                    else "run the same `dbiased train` command again: it chooses one at its end, "
+                    "if the data has a val split."
+                )
+            )
+        balance = run.best_balance
+    if isinstance(balance, str) or not 0 <= balance <= 1:
+        raise InputError(f"the balance is {balance!r}; it must be from 0 to 1, or {AUTO}.")
+    return float(balance)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -18,14 +45,16 @@ class Decoding:
     """Probabilities are multiplied by these, and then normalised again."""
     gains: PerClass | None = None
     """What a hit on each predicate is worth, in hits on the commonest one."""
+    balance: float | None = None
+    """The one that `gains` are for."""
 
     @classmethod
-    def of(cls, run: Run, balance: float | None = None) -> "Decoding":
+    def of(cls, run: Run, balance: Balance | None = None) -> "Decoding":
         """`balance` overrides the run's own setting."""
         settings, counts = run.config.evaluate, run.statistics.predicate_counts
         balance = settings.balance if balance is None else balance
         if balance is not None:
-            return cls._balanced(run, balance)
+            return cls._balanced(run, resolve_balance(run, balance))
         if settings.logit_adjustment:
             return cls((np.maximum(counts, 1) ** -settings.logit_adjustment).astype(np.float32))
         return cls()
@@ -33,25 +62,35 @@ class Decoding:
     @classmethod
     def _balanced(cls, run: Run, balance: float) -> "Decoding":
         """Undoes the class weights, and ranks by the expected gain in (1 - balance) R + balance mR."""
-        loss = run.config.loss
-        if not 0 <= balance <= 1:
-            raise InputError(f"the balance is {balance}; it must be from 0 to 1.")
-        if loss.method in ("tde", "cogtree") or run.config.data.resample:
-            raise InputError(
-                "TDE, CogTree and resampling leave no probabilities to recover, so they take no balance."
-            )
         weights = run.class_weights if run.classifier == "reweighted" else np.ones_like(run.class_weights)
         counts = run.statistics.predicate_counts[1:]
         gains = (counts > 0) * (
             (1 - balance) / counts.sum() + balance / (len(counts) * np.maximum(counts, 1))
         )
-        return cls(1 / weights, np.append(0, gains / gains[counts.argmax()]).astype(np.float32))
+        return cls(1 / weights, np.append(0, gains / gains[counts.argmax()]).astype(np.float32), balance)
 
     def __call__(self, scores: PairScores) -> PairScores:
+        return self.weigh(self.normalise(scores))
+
+    def normalise(self, scores: PairScores) -> PairScores:
         if self.factors is None:
             return scores
         probabilities = scores.probabilities * self.factors
         probabilities /= probabilities.sum(axis=1, keepdims=True)
-        if self.gains is not None:
-            probabilities *= self.gains
         return dataclasses.replace(scores, probabilities=probabilities)
+
+    def weigh(self, scores: PairScores) -> PairScores:
+        if self.gains is None:
+            return scores
+        return dataclasses.replace(scores, probabilities=scores.probabilities * self.gains)
+
+
+class Dial:
+    """Decodes at each of `BALANCES`. They share the posterior, so it is found once."""
+
+    def __init__(self, run: Run) -> None:
+        self._decodings = [Decoding.of(run, balance) for balance in BALANCES]
+
+    def __call__(self, scores: PairScores) -> Iterator[PairScores]:
+        posterior = self._decodings[0].normalise(scores)
+        return (decoding.weigh(posterior) for decoding in self._decodings)

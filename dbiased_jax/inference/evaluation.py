@@ -1,5 +1,6 @@
-"""Scores a run on one split of a prepared set."""
+"""Scores a run on one split of a prepared set. Each host does a share, and all get the whole result."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -7,15 +8,19 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from dbiased_jax import jax_runtime
+from dbiased_jax import hosts, jax_runtime
 from dbiased_jax.datasets import pipeline
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import triplet_file
 from dbiased_jax.inference import prior as frequency_prior
-from dbiased_jax.inference.decoding import Decoding
+from dbiased_jax.inference.decoding import Decoding, Dial
 from dbiased_jax.inference.engine import Engine
+from dbiased_jax.metrics import examples as example_images
+from dbiased_jax.metrics.examples import ExampleImage
+from dbiased_jax.metrics.frontier import BALANCES, Balance
+from dbiased_jax.metrics.outcomes import Outcomes
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.metrics.scorer import Scorer
 from dbiased_jax.metrics.scores import Scores
@@ -23,9 +28,12 @@ from dbiased_jax.progress import progress_bar
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
 
+Predictions = Iterable[tuple[Example, PairScores]]
+"""For the images of `Evaluation.examples`, in their order."""
+
 
 class Evaluation:
-    """The protocols count only images with relations, so the others are not read."""
+    """Under several hosts, all of them must call the same methods in the same order."""
 
     def __init__(
         self,
@@ -37,21 +45,71 @@ class Evaluation:
         check_compatible(run, prepared)
         self._run, self._prepared, self._split, self._zero_shot = run, prepared, split, zero_shot
         self._index = prepared.index([split])
-        self._images = np.flatnonzero(self._index.relations)
-        if not len(self._images):
+        relations = self._index.relations
+        if not relations.any():
             raise InputError(f"no image in the {split} split of {prepared.folder} has a relation to score.")
+        # Only Open Images counts anything on an image without relations: its false positives.
+        counts_all = prepared.description.protocol == "open-images"
+        images = np.arange(len(relations)) if counts_all else np.flatnonzero(relations)
+        # Shares are unbroken stretches, so that merging restores the order, which breaks the ties in AP.
+        self._share = np.array_split(images, hosts.count())[hosts.index()]
 
     def examples(self) -> Iterator[Example]:
-        stream = pipeline.examples(self._prepared, self._index, self._images, self._run.inputs.row_shapes)
-        yield from progress_bar(f"Scoring {self._split}", len(self._images), "image", stream, leave=False)
+        """This host's share of the images."""
+        stream = pipeline.examples(self._prepared, self._index, self._share, self._run.inputs.row_shapes)
+        yield from progress_bar(f"Scoring {self._split}", len(self._share), "image", stream, leave=False)
 
-    def score(self, predictions: Iterable[tuple[Example, PairScores]], decoding: Decoding) -> Scores:
-        scorer = self._scorer()
+    def score(self, predictions: Predictions, decoding: Decoding, frontier: bool = False) -> Scores:
+        return self._score(predictions, decoding, frontier, outcomes=False)[0]
+
+    def examine(
+        self, predictions: Predictions, decoding: Decoding
+    ) -> tuple[Scores, Outcomes, tuple[ExampleImage, ...]]:
+        """All that a finished run records, with the frontier if the method has one."""
+        chosen = example_images.choose(self._index.relations, self._index.predicates)
+        shown = []
+
+        def watched() -> Predictions:
+            for image, (example, scores) in zip(self._share.tolist(), predictions, strict=True):
+                if image in chosen:
+                    shown.append(
+                        example_images.describe(example.graph, decoding(scores), self._run.vocabulary)
+                    )
+                yield example, scores
+
+        scores, outcomes = self._score(watched(), decoding, self._run.has_posterior, outcomes=True)
+        assert outcomes is not None
+        parts = hosts.gather_arrays({"examples": example_images.to_array(shown)})
+        return scores, outcomes, sum((example_images.from_array(part["examples"]) for part in parts), ())
+
+    def best_balance(self, predictions: Predictions, figure: str) -> tuple[float, float]:
+        """The lowest balance at which `figure` is highest, and its value there."""
+        # The frontier would not do: it lacks most figures, such as the APs that Open Images is judged by.
+        dial, scorers = Dial(self._run), [self._scorer() for _ in BALANCES]
         for example, scores in predictions:
-            scorer.add(example.graph, decoding(scores))
-        return scorer.result()
+            for scorer, dialled in zip(scorers, dial(scores), strict=True):
+                scorer.add(example.graph, dialled)
+        values = [self._of_all_hosts(scorer).result().metrics[figure] for scorer in scorers]
+        return BALANCES[int(np.argmax(values))], max(values)
 
-    def _scorer(self) -> Scorer:
+    def _score(
+        self, predictions: Predictions, decoding: Decoding, frontier: bool, outcomes: bool
+    ) -> tuple[Scores, Outcomes | None]:
+        dial, scorer = Dial(self._run) if frontier else None, self._scorer(frontier, outcomes)
+        for example, scores in predictions:
+            scorer.add(example.graph, decoding(scores), dial(scores) if dial else ())
+        scorer = self._of_all_hosts(scorer, frontier, outcomes)
+        return dataclasses.replace(scorer.result(), balance=decoding.balance), scorer.outcomes()
+
+    def _of_all_hosts(self, own: Scorer, frontier: bool = False, outcomes: bool = False) -> Scorer:
+        if hosts.count() == 1:
+            return own
+        merged = self._scorer(frontier, outcomes)
+        for state in hosts.gather_arrays(own.state()):
+            merged.merge(state)
+        return merged
+
+    def _scorer(self, frontier: bool = False, outcomes: bool = False) -> Scorer:
         run, description = self._run, self._prepared.description
         caveats = list(description.caveats)
         trained_on = ("train", "val") if run.config.data.train_on_validation else ("train",)
@@ -69,6 +127,8 @@ class Evaluation:
             zero_shot=self._zero_shot,
             tail=run.is_tail,
             caveats=caveats,
+            frontier=frontier,
+            outcomes=outcomes,
         )
 
 
@@ -87,10 +147,16 @@ def evaluate(
     split: str = "test",
     *,
     checkpoint: str | None = None,
-    balance: float | None = None,
+    balance: Balance | None = None,
+    frontier: bool = False,
     prior: bool = False,
     zero_shot: Path | None = None,
 ) -> Scores:
+    if prior and (frontier or balance is not None):
+        raise InputError(
+            "the frequency prior takes no balance and has no frontier. Leave out --prior, or those."
+        )
+    hosts.initialize()
     jax_runtime.tune()
     run = Run.open(workdir)
     prepared = PreparedSet(data or Path(os.path.normpath(workdir.resolve() / run.config.data.path)))
@@ -102,7 +168,5 @@ def evaluate(
     evaluation = Evaluation(run, prepared, split, triplets)
     if prior:
         return evaluation.score(frequency_prior.score_pairs(run, evaluation.examples()), Decoding())
-    variables = load_variables(workdir, run, checkpoint)
-    return evaluation.score(
-        Engine(run).score_pairs(variables, evaluation.examples()), Decoding.of(run, balance)
-    )
+    decoding, variables = Decoding.of(run, balance), load_variables(workdir, run, checkpoint)
+    return evaluation.score(Engine(run).score_pairs(variables, evaluation.examples()), decoding, frontier)

@@ -23,6 +23,7 @@ from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.perception import Perception
 from dbiased_jax.inference.selection import READABLE, SCORABLE, Selection, drop_weak_objects
+from dbiased_jax.metrics.frontier import Balance
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
 
@@ -59,7 +60,8 @@ class Predictor:
     Args:
         workdir: A run folder or an export. By default, the bundled model trained on VRD.
         detector: "detr", a folder with its files, or a Faster R-CNN's checkpoint. It is loaded on first use.
-        balance: From 0, the likeliest predicates, to 1, the best mean recall. By default, as the run decodes.
+        balance: From 0, the likeliest predicates, to 1, the best mean recall; or "auto", the value that
+            was best on validation. By default, as the run decodes.
         min_score: A detected object needs this score, or in SGCls and SGDet a relation, to be listed.
     """
 
@@ -68,7 +70,7 @@ class Predictor:
         workdir: PathLike | None = None,
         *,
         detector: PathLike | None = None,
-        balance: float | None = None,
+        balance: Balance | None = None,
         min_score: float | None = None,
     ) -> None:
         self._min_score = MIN_OBJECT_SCORE if min_score is None else min_score

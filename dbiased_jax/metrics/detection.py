@@ -14,12 +14,12 @@ MAX_DETECTIONS = 100
 
 class DetectionPrecision:
     def __init__(self, classes: int) -> None:
-        self._annotated = np.zeros(classes, np.int64)
-        self._log = CandidateLog()
+        self.annotated = np.zeros(classes, np.int64)
+        self.log = CandidateLog()
 
     def add(self, truth: Objects, detections: Objects, scores: Float32[np.ndarray, " detections"]) -> None:
-        span = len(self._annotated) + 1
-        self._annotated += np.bincount(truth.labels - 1, minlength=span - 1)
+        span = len(self.annotated) + 1
+        self.annotated += np.bincount(truth.labels - 1, minlength=span - 1)
         groups = detections.images * span + detections.labels
         order = np.lexsort((-scores, groups))
         order = order[positions_in_groups(groups[order]) < MAX_DETECTIONS]
@@ -37,8 +37,8 @@ class DetectionPrecision:
                 taken.add(target)
         is_hit = np.zeros(len(order), bool)
         is_hit[list(matched)] = True
-        self._log.add(detections.labels[order], scores[order], is_hit)
+        self.log.add(detections.labels[order], scores[order], is_hit)
 
     def mean(self) -> float:
         """Over the classes that have an annotated box."""
-        return float(self._log.average_precisions(self._annotated, coco_ap)[self._annotated > 0].mean())
+        return float(self.log.average_precisions(self.annotated, coco_ap)[self.annotated > 0].mean())

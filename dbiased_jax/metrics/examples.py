@@ -1,10 +1,12 @@
 """A few images' true and predicted graphs, by name, to show side by side."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Literal
 
+import msgspec
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, UInt8
 
 from dbiased_jax.graphs import SceneGraph, Vocabulary
 from dbiased_jax.metrics.matching import Matches, Objects, Triplets, annotated_pairs, starts
@@ -99,6 +101,15 @@ def describe(truth: SceneGraph, prediction: PairScores, vocabulary: Vocabulary) 
         _named_boxes(prediction, vocabulary),
         tuple(guesses),
     )
+
+
+def to_array(images: Sequence[ExampleImage]) -> UInt8[np.ndarray, " bytes"]:
+    """Their JSON, to be stored or sent with other arrays."""
+    return np.frombuffer(msgspec.json.encode(images), np.uint8)
+
+
+def from_array(array: UInt8[np.ndarray, " bytes"]) -> tuple[ExampleImage, ...]:
+    return msgspec.json.decode(array.tobytes(), type=tuple[ExampleImage, ...])
 
 
 def _named_boxes(graph: SceneGraph | PairScores, vocabulary: Vocabulary) -> tuple[NamedBox, ...]:

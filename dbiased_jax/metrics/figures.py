@@ -42,6 +42,13 @@ def trade_offs(figures: dict[str, float]) -> dict[str, float]:
     return joined | {"Mean": sum(figures[name] for name in MEAN_OF) / len(MEAN_OF)}
 
 
+def frontier_point(constrained: Recall, top_two: Recall | None) -> dict[str, float]:
+    """R, mR and Mean alone. With `top_two`, R is that of the Open Images protocol."""
+    figures = recalls(constrained) | (at_cutoffs("R", top_two.pooled()) if top_two else {})
+    figures |= trade_offs(figures)
+    return {name: value for name, value in figures.items() if name.startswith(("R@", "mR@", "Mean"))}
+
+
 def open_images(
     top_two: Recall,
     precisions: dict[str, Float64[np.ndarray, " predicates"]],

@@ -2,9 +2,13 @@
 
 import dataclasses
 import itertools
-from typing import Any
+from typing import Any, Final, Literal
 
 BALANCES = tuple(step / 20 for step in range(21))
+AUTO: Final = "auto"
+
+Balance = float | Literal["auto"]
+"""From 0, which aims at R, to 1, which aims at mR; or the one that was best on validation."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,11 +1,15 @@
 """What became of each annotated relation: enough for confusions, and for recall on resampled images."""
 
+import collections
 import dataclasses
 
 import numpy as np
 from jaxtyping import Float64, Int, Real
 
+from dbiased_jax.graphs import SceneGraph
 from dbiased_jax.metrics.figures import MEAN_OF
+from dbiased_jax.metrics.matching import annotated_pairs, counterparts
+from dbiased_jax.metrics.ranking import PairScores, ranker_for
 from dbiased_jax.metrics.recall import CUTOFFS
 
 MISSED = max(CUTOFFS)
@@ -25,7 +29,7 @@ class Outcomes:
     predicates: PerRelation
     """The true ids, from 1."""
     ranks: PerRelation
-    """From 0, under the graph constraint, and at most `MISSED`. A relation counts at K if its rank is less."""
+    """From 0, under the graph constraint, and at most `MISSED`. A rank under K counts at K."""
     predicted: PerRelation
     """The model's best predicate on the relation's pair, whatever its rank; 0 if it has no such pair."""
     top_two_ranks: PerRelation | None = None
@@ -76,3 +80,27 @@ class Outcomes:
         counts = np.zeros((self.predicate_count + 1,) * 2, np.int64)
         np.add.at(counts, (self.predicates, self.predicted), 1)
         return counts
+
+
+class OutcomeLog:
+    """The arrays of `Outcomes`, by field name, growing as images come."""
+
+    def __init__(self) -> None:
+        self._columns: dict[str, bytearray] = collections.defaultdict(bytearray)
+
+    def add(self, **columns: np.ndarray) -> None:
+        for name, values in columns.items():
+            self._columns[name] += values.astype(np.int32).tobytes()
+
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: np.frombuffer(values, np.int32).copy() for name, values in self._columns.items()}
+
+
+def predicates_on_pairs(truth: SceneGraph, prediction: PairScores | SceneGraph) -> PerRelation:
+    """Where several predicted pairs stand for an annotated one, the best of them speaks for it."""
+    relations = ranker_for(prediction, None).rank_pairs(annotated_pairs(truth, prediction)).relations
+    pairs = counterparts(truth, prediction)[relations[:, :2]].tolist()
+    best: dict[tuple[int, ...], int] = {}
+    for pair, predicate in zip(pairs, relations[:, 2].tolist(), strict=True):
+        best.setdefault(tuple(pair), max(predicate, 0))
+    return np.array([best.get(tuple(pair), 0) for pair in truth.relations[:, :2].tolist()], np.int32)

@@ -6,23 +6,23 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Float32, Float64, Int
 
-Outcomes = Bool[np.ndarray, " candidates"]
+Hits = Bool[np.ndarray, " candidates"]
 """Whether each candidate is a true positive."""
 
 
-def _envelope(is_hit: Outcomes) -> Float64[np.ndarray, " hits"]:
+def _envelope(is_hit: Hits) -> Float64[np.ndarray, " hits"]:
     """At each true positive of a ranking, the best precision at that recall or a higher one."""
     ranks = is_hit.nonzero()[0] + 1
     precision = np.arange(1, len(ranks) + 1) / ranks
     return np.maximum.accumulate(precision[::-1])[::-1]
 
 
-def all_point_ap(is_hit: Outcomes, annotated: int) -> float:
+def all_point_ap(is_hit: Hits, annotated: int) -> float:
     """The exact area under the precision envelope, as in PASCAL VOC and Open Images."""
     return float(_envelope(is_hit).sum() / annotated)
 
 
-def coco_ap(is_hit: Outcomes, annotated: int) -> float:
+def coco_ap(is_hit: Hits, annotated: int) -> float:
     """The mean of the precision envelope at 101 recalls."""
     envelope = _envelope(is_hit)
     recalls = np.arange(1, len(envelope) + 1) / annotated
@@ -40,7 +40,7 @@ class CandidateLog:
         self,
         classes: Int[np.ndarray, " candidates"],
         scores: Float32[np.ndarray, " candidates"],
-        is_hit: Outcomes,
+        is_hit: Hits,
     ) -> None:
         order = classes.argsort(kind="stable")
         scores, is_hit = scores[order], is_hit[order]
@@ -49,8 +49,17 @@ class CandidateLog:
             self._scores[class_id] += scores[start:end].tobytes()
             self._outcomes[class_id] += is_hit[start:end].tobytes()
 
+    def columns(self) -> dict[str, np.ndarray]:
+        """Everything so far, as arguments for `add`."""
+        counts = [len(self._outcomes[class_id]) for class_id in self._scores]
+        return {
+            "classes": np.array(list(self._scores), np.int32).repeat(counts),
+            "scores": np.frombuffer(b"".join(self._scores.values()), np.float32),
+            "is_hit": np.frombuffer(b"".join(self._outcomes[class_id] for class_id in self._scores), bool),
+        }
+
     def average_precisions(
-        self, annotated: Int[np.ndarray, " classes"], rule: Callable[[Outcomes, int], float]
+        self, annotated: Int[np.ndarray, " classes"], rule: Callable[[Hits, int], float]
     ) -> Float64[np.ndarray, " classes"]:
         """Entry i, like that of `annotated`, is for class i + 1. A class without annotations has 0."""
         precisions = np.zeros(len(annotated))

@@ -185,6 +185,14 @@ class ListRanker:
         return self._all.select(is_allowed.nonzero()[0][: self._top_k])
 
 
+def ranker_for(prediction: PairScores | SceneGraph, top_k: int | None) -> DenseRanker | ListRanker:
+    return (
+        DenseRanker(prediction, top_k)
+        if isinstance(prediction, PairScores)
+        else ListRanker(prediction, top_k)
+    )
+
+
 def scores_or_ones(scores: np.ndarray | None, count: int) -> Float32[np.ndarray, " count"]:
     return np.ones(count, np.float32) if scores is None else np.asarray(scores, np.float32)
 

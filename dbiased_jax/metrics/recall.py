@@ -1,5 +1,7 @@
 """Running sums for recall, averaged over images, over predicates or over relations."""
 
+import math
+
 import numpy as np
 from jaxtyping import Bool, Float64, Int
 
@@ -7,12 +9,16 @@ from dbiased_jax.metrics.matching import Triplets
 
 CUTOFFS = (20, 50, 100)
 
+# Recalls are summed as whole multiples of 1 / _PARTS, so that no order or grouping of the images changes a
+# bit of the result. A share of up to 28 relations is exact, any other is within 1e-11, and 1e8 images fit.
+_PARTS = math.lcm(*range(1, 29))
+
 
 class MeanOverImages:
     """For each group of relations, its recall within an image, averaged over the images that have it."""
 
     def __init__(self, groups: int) -> None:
-        self._sums = np.zeros((len(CUTOFFS), groups))
+        self._sums = np.zeros((len(CUTOFFS), groups), np.int64)
         self.images = np.zeros(groups, np.int64)
 
     def add(
@@ -27,11 +33,15 @@ class MeanOverImages:
         )
         self.images += np.bincount(cells % count, minlength=count)
         for sums, hits in zip(self._sums, is_hit, strict=True):
-            sums += np.bincount(cells % count, np.bincount(cell_of_relation, hits) / sizes, count)
+            parts = np.rint(np.bincount(cell_of_relation, hits) * _PARTS / sizes)
+            np.add.at(sums, cells % count, parts.astype(np.int64))
+
+    def totals(self) -> list[np.ndarray]:
+        return [self._sums, self.images]
 
     def means(self) -> Float64[np.ndarray, "cutoffs groups"]:
         """Zero for a group that no image has."""
-        return self._sums / np.maximum(self.images, 1)
+        return self._sums / (_PARTS * np.maximum(self.images, 1))
 
 
 class Recall:
@@ -42,7 +52,7 @@ class Recall:
         self.zero_shot = MeanOverImages(1)
         self.by_predicate = MeanOverImages(predicates)
         self._hits = np.zeros(len(CUTOFFS), np.int64)
-        self._relations = 0
+        self._relations = np.zeros(1, np.int64)
 
     def add(
         self,
@@ -56,6 +66,11 @@ class Recall:
         self.by_predicate.add(is_hit, truth.images, truth.predicates - 1)
         self._hits += is_hit.sum(axis=1)
         self._relations += len(first_ranks)
+
+    def totals(self) -> list[np.ndarray]:
+        """The running sums themselves. Adding those of another `Recall` to them merges the two."""
+        means = self.overall, self.zero_shot, self.by_predicate
+        return [self._hits, self._relations, *(total for mean in means for total in mean.totals())]
 
     def pooled(self) -> Float64[np.ndarray, " cutoffs"]:
         """Recalled relations over all relations, whatever their images."""

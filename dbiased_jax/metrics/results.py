@@ -12,7 +12,7 @@ from dbiased_jax import array_files
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import manifests
 from dbiased_jax.formats.output import open_output
-from dbiased_jax.metrics.examples import ExampleImage
+from dbiased_jax.metrics.examples import ExampleImage, from_array, to_array
 from dbiased_jax.metrics.frontier import Frontier
 from dbiased_jax.metrics.outcomes import Outcomes
 from dbiased_jax.metrics.scores import Scores
@@ -96,8 +96,7 @@ class Results:
             for name, values in vars(self.outcomes).items()
             if isinstance(values, np.ndarray)
         }
-        examples = np.frombuffer(msgspec.json.encode(self.examples), np.uint8)
-        array_files.save(folder / OUTCOMES, columns | {"examples": examples})
+        array_files.save(folder / OUTCOMES, columns | {"examples": to_array(self.examples)})
         training = _Training(self.step, self.history, self.config.get("train.steps"))
         with open_output(folder / METRICS, overwrite=True) as file:
             record = self.scores.to_json() | msgspec.to_builtins(training)
@@ -114,7 +113,7 @@ def _read_metrics(folder: Path, content_type: type[Content]) -> Content:
 def _read_outcomes(path: Path, scores: Scores) -> tuple[Outcomes, tuple[ExampleImage, ...]]:
     arrays = array_files.load(path)
     try:
-        examples = msgspec.json.decode(arrays.pop("examples").tobytes(), type=tuple[ExampleImage, ...])
+        examples = from_array(arrays.pop("examples"))
         columns = {name: values.astype(np.int64, casting="safe") for name, values in arrays.items()}
         outcomes = Outcomes(len(scores.per_predicate), **columns)
         is_whole = abs(outcomes.figures()["Mean"] - scores.metrics["Mean"]) < 1e-6

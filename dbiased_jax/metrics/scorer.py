@@ -1,19 +1,27 @@
 """Scores predictions image by image, by the Visual Genome or the Open Images protocol."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float32, Int
 
-from dbiased_jax import boxes
 from dbiased_jax.errors import InputError
 from dbiased_jax.graphs import PROTOCOLS, TASKS, Protocol, SceneGraph, Vocabulary
 from dbiased_jax.metrics import checks, figures
 from dbiased_jax.metrics.detection import DetectionPrecision
-from dbiased_jax.metrics.matching import MIN_IOU, Matches, Objects, Triplets, class_codes
+from dbiased_jax.metrics.frontier import BALANCES, Frontier, Point
+from dbiased_jax.metrics.matching import Matches, Objects, Triplets, annotated_pairs, class_codes
+from dbiased_jax.metrics.outcomes import MISSED, OutcomeLog, Outcomes, predicates_on_pairs
 from dbiased_jax.metrics.precision import CandidateLog, all_point_ap
-from dbiased_jax.metrics.ranking import DenseRanker, ListRanker, PairScores, Ranking, scores_or_ones
+from dbiased_jax.metrics.ranking import (
+    DenseRanker,
+    ListRanker,
+    PairScores,
+    Ranking,
+    ranker_for,
+    scores_or_ones,
+)
 from dbiased_jax.metrics.recall import CUTOFFS, Recall
 from dbiased_jax.metrics.scores import Scores
 
@@ -21,6 +29,11 @@ IMAGES_PER_MATCH = 128
 OPEN_IMAGES_MIN_SCORE = 1e-5
 
 CONSTRAINED, UNCONSTRAINED, ANNOTATED_PAIRS, TOP_TWO = "constrained", "unconstrained", "pairs", "top two"
+
+View = str | tuple[str, float]
+"""A way of ranking; for a point of the frontier, with its balance."""
+
+_OUTCOME_RANKS: dict[View, str] = {CONSTRAINED: "ranks", TOP_TWO: "top_two_ranks"}
 _NO_PREDICTION = SceneGraph(
     "", np.zeros((0, 4), np.float32), np.zeros(0, np.int32), np.zeros((0, 3), np.int32)
 )
@@ -35,7 +48,7 @@ class _RankedImage(NamedTuple):
     boxes: Float32[np.ndarray, "predicted 4"]
     labels: Int[np.ndarray, " predicted"]
     object_scores: Float32[np.ndarray, " predicted"]
-    rankings: dict[str, Ranking]
+    rankings: dict[View, Ranking]
 
 
 class Scorer:
@@ -50,6 +63,8 @@ class Scorer:
         zero_shot: In place of `seen`, the rows that are zero-shot.
         tail: True at the ids of rare predicates; entry 0 is the background. Adds head and tail recall.
         caveats: Sentences to pass on with the result.
+        frontier: Adds the frontier to the result. `add` then needs `dialled`.
+        outcomes: Keeps what `outcomes` gives, at 12 to 16 bytes for each annotated relation.
     """
 
     def __init__(
@@ -63,6 +78,8 @@ class Scorer:
         zero_shot: Int[np.ndarray, "zero_shot 3"] | None = None,
         tail: Bool[np.ndarray, " predicates+1"] | None = None,
         caveats: Iterable[str] = (),
+        frontier: bool = False,
+        outcomes: bool = False,
     ) -> None:
         predicates = len(vocabulary.predicates)
         tail = None if tail is None else np.array(tail)
@@ -83,33 +100,55 @@ class Scorer:
         self._seen = _sorted_codes("seen", seen, vocabulary)
         self._zero_shot = _sorted_codes("zero-shot", zero_shot, vocabulary)
 
-        self._recalls = {CONSTRAINED: Recall(predicates), UNCONSTRAINED: Recall(predicates)}
+        self._recalls: dict[View, Recall] = {
+            CONSTRAINED: Recall(predicates),
+            UNCONSTRAINED: Recall(predicates),
+        }
         self._precisions: dict[str, CandidateLog] = {}
         if task in ("predcls", "sgcls"):
             self._recalls[ANNOTATED_PAIRS] = Recall(predicates)
         if protocol == "open-images":
             self._recalls[TOP_TWO] = Recall(predicates)
             self._precisions = {"AP_rel": CandidateLog(), "AP_phr": CandidateLog()}
+        self._balances = BALANCES if frontier else ()
+        for name in (CONSTRAINED, TOP_TWO):
+            if name in self._recalls:
+                self._recalls |= {(name, balance): Recall(predicates) for balance in self._balances}
+        self._outcomes = OutcomeLog() if outcomes else None
         self._detection = None if task == "predcls" else DetectionPrecision(len(vocabulary.objects))
         self._annotated = np.zeros(predicates, np.int64)
         self._pending: list[_RankedImage] = []
         self._farthest_corners = {"annotated": 0.0, "predicted": 0.0}
         self._images = self._images_without_relations = self._images_without_prediction = 0
 
-    def add(self, truth: SceneGraph, prediction: PairScores | SceneGraph | None) -> None:
-        """Counts one image. With no prediction, all its relations are missed."""
+    def add(
+        self,
+        truth: SceneGraph,
+        prediction: PairScores | SceneGraph | None,
+        dialled: Iterable[PairScores] = (),
+    ) -> None:
+        """Counts one image. With no prediction, all its relations are missed.
+
+        For the frontier, `dialled` gives the same prediction with the probabilities of each of `BALANCES`.
+        """
         prediction = _NO_PREDICTION if prediction is None else prediction
         if not isinstance(truth, SceneGraph):
             raise InputError(f"the truth must be a SceneGraph, not {type(truth).__name__}")
         try:
             checks.check_truth(truth, self._vocabulary)
             checks.check_prediction(prediction, truth, self._vocabulary)
-            rankings = self._rank(truth, prediction)
+            rankings = self._rank(truth, prediction, dialled)
         except InputError as error:
             raise InputError(f"image {truth.id!r}: {error}") from None
         if len(truth.relations):
             self._images += 1
             self._images_without_prediction += not len(rankings[CONSTRAINED].relations)
+            if self._outcomes:
+                self._outcomes.add(
+                    relation_counts=np.array([len(truth.relations)]),
+                    predicates=truth.relations[:, 2],
+                    predicted=predicates_on_pairs(truth, prediction),
+                )
         else:
             self._images_without_relations += 1
         self._pending.append(
@@ -150,20 +189,73 @@ class Scorer:
             images_without_prediction=self._images_without_prediction,
             tail_predicates=tuple(self._vocabulary.predicates[index] for index in tail_ids),
             caveats=self._caveats,
+            frontier=self._frontier() if self._balances else None,
         )
 
-    def _rank(self, truth: SceneGraph, prediction: PairScores | SceneGraph) -> dict[str, Ranking]:
-        ranker = (
-            DenseRanker(prediction, max(CUTOFFS))
-            if isinstance(prediction, PairScores)
-            else ListRanker(prediction, max(CUTOFFS))
-        )
-        rankings = {CONSTRAINED: ranker.rank(per_pair=1), UNCONSTRAINED: ranker.rank(per_pair=None)}
+    def outcomes(self) -> Outcomes | None:
+        """None unless they were asked for."""
+        self._match_pending()
+        return self._outcomes and Outcomes(len(self._annotated), **self._outcomes.columns())
+
+    def state(self) -> dict[str, np.ndarray]:
+        """All that was counted so far, for `merge`."""
+        self._match_pending()
+        images = self._images, self._images_without_relations, self._images_without_prediction
+        state = {
+            "images": np.array(images),
+            "corners": np.array(list(self._farthest_corners.values())),
+            "totals": np.concatenate([total.ravel() for total in self._totals()]),
+        }
+        for name, log in self._logs().items():
+            state |= {f"{name}/{column}": values for column, values in log.columns().items()}
+        return state
+
+    def merge(self, state: Mapping[str, np.ndarray]) -> None:
+        """Exactly as if the images of another scorer, made with the same arguments, were added here now."""
+        self._match_pending()
+        images, without_relations, without_prediction = state["images"].tolist()
+        self._images += images
+        self._images_without_relations += without_relations
+        self._images_without_prediction += without_prediction
+        for side, corner in zip(self._farthest_corners, state["corners"].tolist(), strict=True):
+            self._farthest_corners[side] = max(self._farthest_corners[side], corner)
+        totals = self._totals()
+        ends = np.cumsum([total.size for total in totals[:-1]])
+        for total, other in zip(totals, np.split(state["totals"], ends), strict=True):
+            total += other.reshape(total.shape)
+        for name, log in self._logs().items():
+            prefix = f"{name}/"
+            log.add(**{key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)})
+
+    def _totals(self) -> list[np.ndarray]:
+        totals = [self._annotated, *(total for recall in self._recalls.values() for total in recall.totals())]
+        return totals + ([self._detection.annotated] if self._detection else [])
+
+    def _logs(self) -> dict[str, CandidateLog | OutcomeLog]:
+        logs: dict[str, CandidateLog | OutcomeLog] = dict(self._precisions)
+        if self._detection:
+            logs["detection"] = self._detection.log
+        if self._outcomes:
+            logs["outcomes"] = self._outcomes
+        return logs
+
+    def _rank(
+        self, truth: SceneGraph, prediction: PairScores | SceneGraph, dialled: Iterable[PairScores]
+    ) -> dict[View, Ranking]:
+        ranker = ranker_for(prediction, max(CUTOFFS))
+        rankings: dict[View, Ranking] = {
+            CONSTRAINED: ranker.rank(per_pair=1),
+            UNCONSTRAINED: ranker.rank(per_pair=None),
+        }
         if ANNOTATED_PAIRS in self._recalls:
-            rankings[ANNOTATED_PAIRS] = ranker.rank_pairs(_annotated_pairs(truth, prediction))
+            rankings[ANNOTATED_PAIRS] = ranker.rank_pairs(annotated_pairs(truth, prediction))
         if TOP_TWO in self._recalls:
-            top_two = ranker.rank(per_pair=2)
-            rankings[TOP_TWO] = top_two.select(top_two.scores > OPEN_IMAGES_MIN_SCORE)
+            rankings[TOP_TWO] = _top_two(ranker)
+        for balance, scores in zip(self._balances, dialled, strict=True):
+            ranker = DenseRanker(scores, max(CUTOFFS))
+            rankings[CONSTRAINED, balance] = ranker.rank(per_pair=1)
+            if TOP_TWO in self._recalls:
+                rankings[TOP_TWO, balance] = _top_two(ranker)
         return rankings
 
     def _match_pending(self) -> None:
@@ -182,7 +274,10 @@ class Scorer:
                 predicted, [ranking.relations for ranking in rankings], self._vocabulary
             )
             matches = Matches(candidates, truth)
-            recall.add(truth, matches.first_ranks(), is_zero_shot)
+            ranks = matches.first_ranks()
+            recall.add(truth, ranks, is_zero_shot)
+            if self._outcomes and name in _OUTCOME_RANKS:
+                self._outcomes.add(**{_OUTCOME_RANKS[name]: np.minimum(ranks, MISSED)})
             if name == TOP_TWO:
                 scores = np.concatenate([ranking.scores for ranking in rankings])
                 overlaps = {"AP_rel": matches.relation_overlaps(), "AP_phr": matches.phrase_overlaps()}
@@ -216,6 +311,15 @@ class Scorer:
             metrics["detection_mAP"] = 100 * self._detection.mean()
         return metrics
 
+    def _frontier(self) -> Frontier:
+        recalls = self._recalls
+        return Frontier(
+            tuple(
+                Point(at, figures.frontier_point(recalls[CONSTRAINED, at], recalls.get((TOP_TWO, at))))
+                for at in self._balances
+            )
+        )
+
     def _per_predicate(self, precisions: dict[str, np.ndarray]) -> dict[str, dict[str, float]]:
         constrained = self._recalls[CONSTRAINED].by_predicate.means()
         unconstrained = self._recalls[UNCONSTRAINED].by_predicate.means()
@@ -228,6 +332,11 @@ class Scorer:
             }
             for index, predicate in enumerate(self._vocabulary.predicates)
         }
+
+
+def _top_two(ranker: DenseRanker | ListRanker) -> Ranking:
+    ranking = ranker.rank(per_pair=2)
+    return ranking.select(ranking.scores > OPEN_IMAGES_MIN_SCORE)
 
 
 def _join_objects(images: list[_RankedImage]) -> tuple[Objects, Objects]:
@@ -249,22 +358,3 @@ def _sorted_codes(name: str, triplets: np.ndarray | None, vocabulary: Vocabulary
 
 def _contains(ordered: Int[np.ndarray, " known"], codes: np.ndarray) -> Bool[np.ndarray, " codes"]:
     return ordered.searchsorted(codes, side="right") > ordered.searchsorted(codes)
-
-
-def _annotated_pairs(
-    truth: SceneGraph, prediction: PairScores | SceneGraph
-) -> Bool[np.ndarray, "predicted predicted"]:
-    """Which pairs of predicted boxes stand for a pair that has a relation."""
-    count = len(truth.labels)
-    # The last row and column are for a predicted box that stands for no annotated one.
-    is_annotated = np.zeros((count + 1, count + 1), bool)
-    is_annotated[truth.relations[:, 0], truth.relations[:, 1]] = True
-    if prediction.boxes is truth.boxes or np.array_equal(prediction.boxes, truth.boxes):
-        return is_annotated[:count, :count]
-    # Other programs reorder the given boxes, or round them in rescaling.
-    overlaps = boxes.iou(prediction.boxes[:, None], truth.boxes[None])
-    # Among equal boxes, prefer the one with the same label, and then the one in the same position.
-    preference = 2e-6 * (prediction.labels[:, None] == truth.labels) + 1e-6 * np.eye(*overlaps.shape)
-    affinity = np.where(overlaps >= MIN_IOU, overlaps + preference, -1)
-    nearest = np.pad(affinity, ((0, 0), (0, 1))).argmax(axis=1)
-    return is_annotated[np.ix_(nearest, nearest)]

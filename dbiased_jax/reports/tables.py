@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+from dbiased_jax.metrics.figures import MEAN_OF
+from dbiased_jax.metrics.frontier import Frontier
 from dbiased_jax.metrics.recall import CUTOFFS
 from dbiased_jax.metrics.scores import Scores
 
@@ -32,8 +34,8 @@ SUMMARIES = {
 }
 
 
-def format_scores(scores: Scores, per_predicate: bool = False) -> str:
-    """The conditions, the figures and the caveats; optionally a row for each predicate."""
+def format_scores(scores: Scores, per_predicate: bool = False, frontier: bool = False) -> str:
+    """The conditions, the figures and the caveats; optionally a row for each predicate and each frontier point."""
     metrics = scores.metrics
     recalls = [
         [name, *(f"{metrics[f'{name}@{k}']:.2f}" for k in CUTOFFS), meaning]
@@ -43,10 +45,15 @@ def format_scores(scores: Scores, per_predicate: bool = False) -> str:
     summaries = [
         [name, f"{metrics[name]:.2f}", meaning] for name, meaning in SUMMARIES.items() if name in metrics
     ]
+    if scores.frontier:
+        summaries.append(
+            ["Frontier", f"{scores.frontier.area:.2f}", "area under R against mR, over the balance"]
+        )
     sections = [
         _conditions(scores),
         _table(recalls, ["", *(f"@{k}" for k in CUTOFFS), ""], ["left", *["right"] * len(CUTOFFS), "left"]),
         _table(summaries, [], ["left", "right", "left"]),
+        _frontier_table(scores.frontier) if frontier and scores.frontier else "",
         _predicate_table(scores) if per_predicate else "",
         "\n".join(f"Note: {caveat}" for caveat in scores.caveats),
     ]
@@ -71,7 +78,18 @@ def _conditions(scores: Scores) -> str:
         ["Protocol", f"{PROTOCOL_NAMES[scores.protocol]}, in percent"],
         ["Constraint", scores.constraint],
     ]
+    if scores.balance is not None:
+        rows.append(["Balance", f"{scores.balance:g}"])
     return _table(rows, [], ["left", "left"])
+
+
+def _frontier_table(frontier: Frontier) -> str:
+    columns = [*MEAN_OF, "Mean"]
+    rows = [
+        [f"{point.balance:.2f}", *(f"{point.metrics[name]:.2f}" for name in columns)]
+        for point in frontier.points
+    ]
+    return _table(rows, ["Balance", *columns], ["right"] * (len(columns) + 1))
 
 
 def _predicate_table(scores: Scores) -> str:

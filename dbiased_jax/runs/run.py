@@ -19,11 +19,11 @@ from dbiased_jax.formats.output import open_output
 from dbiased_jax.graphs import Vocabulary
 from dbiased_jax.long_tail import tail_mask
 from dbiased_jax.losses.weights import class_weights
+from dbiased_jax.metrics.results import MANIFEST
 from dbiased_jax.models.architecture import Architecture, WordVectors
 from dbiased_jax.models.head import FrequencyTable
 from dbiased_jax.models.scene_graph_model import SceneGraphModel
 
-MANIFEST = "run.json"
 _VOCABULARY = "vocabulary.json"
 _STATISTICS = "statistics.npz"
 FILES = MANIFEST, _VOCABULARY, _STATISTICS
@@ -34,6 +34,7 @@ class _Manifest:
     config: dict[str, Any]
     inputs: Inputs
     data_fingerprint: str
+    best_balance: float | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,6 +45,8 @@ class Run:
     statistics: Statistics
     inputs: Inputs
     data_fingerprint: str
+    best_balance: float | None = None
+    """The balance that was best on held-out validation images, with the weights that were tested last."""
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
@@ -56,15 +59,17 @@ class Run:
             Statistics(**array_files.load(folder / _STATISTICS)),
             manifest.inputs,
             manifest.data_fingerprint,
+            manifest.best_balance,
         )
 
     def save(self, folder: Path) -> None:
         with open_output(folder / _VOCABULARY, overwrite=True) as file:
             vocabulary_file.write(self.vocabulary, file)
         array_files.save(folder / _STATISTICS, vars(self.statistics))
-        manifests.write(
-            folder / MANIFEST, _Manifest(loading.fields(self.config), self.inputs, self.data_fingerprint)
+        manifest = _Manifest(
+            loading.fields(self.config), self.inputs, self.data_fingerprint, self.best_balance
         )
+        manifests.write(folder / MANIFEST, manifest)
 
     def predicate_id(self, name: str, field: str) -> int:
         ids = self.vocabulary.predicate_ids
@@ -94,6 +99,11 @@ class Run:
         """The one that predicts. Under TailR the two swap roles."""
         loss = self.config.loss
         return "unweighted" if (loss.method, loss.regularizer) == ("dbiased", "tail") else "reweighted"
+
+    @property
+    def has_posterior(self) -> bool:
+        """Whether undoing the class weights gives the predicates' probabilities, as the balance needs."""
+        return self.config.loss.method not in ("tde", "cogtree") and not self.config.data.resample
 
     def model(self, vectors: WordVectors | None = None) -> SceneGraphModel:
         """`vectors` matter only for initialising it."""
