@@ -1,26 +1,43 @@
-"""`export`: a model to share."""
+"""`export`: a model to share or deploy."""
 
 import argparse
 import logging
 from pathlib import Path
 
+from dbiased_jax.cli.score_options import add_balance
+from dbiased_jax.errors import InputError
+from dbiased_jax.graphs import MAX_BOXES
+
 logger = logging.getLogger(__name__)
+
+DEFAULT_MAX_BOXES = 128
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workdir", type=Path, required=True, metavar="RUN")
+    parser.add_argument("--workdir", type=Path, required=True, metavar="RUN", help="a run or export")
     parser.add_argument("--out", type=Path, required=True, metavar="PATH", help="a new folder")
-    parser.add_argument("--balance", type=float, metavar="B", help="the balance to predict with by default")
+    add_balance(parser, "the balance to predict with by default")
+    artifact = parser.add_mutually_exclusive_group()
+    artifact.add_argument(
+        "--max-boxes",
+        type=int,
+        default=DEFAULT_MAX_BOXES,
+        metavar="N",
+        help="most boxes in an image, for the StableHLO artifact; default: %(default)s",
+    )
+    artifact.add_argument("--no-stablehlo", action="store_true", help="write only what `predict` reads")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dbiased_jax.inference.decoding import Decoding
+    from dbiased_jax.inference.decoding import resolve_balance
+    from dbiased_jax.inference.export import export, refuse_existing
     from dbiased_jax.runs.run import Run
-    from dbiased_jax.runs.weights import export
 
+    if not 2 <= arguments.max_boxes <= MAX_BOXES:
+        raise InputError(f"--max-boxes is {arguments.max_boxes}; it must be from 2 to {MAX_BOXES:,}.")
+    refuse_existing(arguments.out)
     trained = Run.open(arguments.workdir)
     if arguments.balance is not None:
-        Decoding.of(trained, arguments.balance)  # Refuses a balance that this run cannot take.
-        trained.config.evaluate.balance = arguments.balance
-    export(arguments.workdir, arguments.out, trained)
+        trained.config.evaluate.balance = resolve_balance(trained, arguments.balance)
+    export(arguments.workdir, arguments.out, trained, None if arguments.no_stablehlo else arguments.max_boxes)
     logger.info("The model is in %s. Give that as --workdir to predict or evaluate.", arguments.out)
