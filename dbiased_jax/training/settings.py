@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -13,13 +12,13 @@ from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
 from dbiased_jax.long_tail import default_tail_threshold
 from dbiased_jax.losses.weights import default_beta
+from dbiased_jax.runs import paths
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training.feed import Feed, training_splits
 
 # Eight epochs of a few dozen images would be too few updates to learn anything.
 LEAST_STEPS = 600
 
-_PATHS = ("data.path", "model.word_vectors", "loss.cogtree_run")
 _FREE_ON_RESUME = (
     "data.path",
     "train.steps",
@@ -61,14 +60,6 @@ def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
     return run
 
 
-def relative_paths(config: ConfigDict, workdir: Path) -> None:
-    """A run folder holds no absolute path, so that it can move together with its data."""
-    paths = {field: path for field in _PATHS if (path := loading.fields(config)[field])}
-    config.update_from_flattened_dict(
-        {field: os.path.relpath(Path(path).resolve(), workdir.resolve()) for field, path in paths.items()}
-    )
-
-
 def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: Path) -> Run:
     """The stored run, for as many steps as `config` asks. Any other difference is refused."""
     if stored.data_fingerprint != prepared.description.fingerprint:
@@ -76,9 +67,8 @@ def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: 
             f"{workdir} was trained on another data set (fingerprint {stored.data_fingerprint[:12]}) than "
             f"{prepared.folder} ({prepared.description.fingerprint[:12]}). Choose another --workdir."
         )
-    before, now = loading.fields(stored.config), loading.fields(config)
-    for field in _PATHS[1:]:
-        before[field], now[field] = (Path(path).name for path in (before[field], now[field]))
+    before = loading.fields(stored.config) | paths.source_names(stored.config, workdir)
+    now = loading.fields(config) | paths.source_names(config, Path())
     derived = {"model.embedding_width": now["model.word_vectors"], "loss.cogtree": now["loss.cogtree_run"]}
     free = {*_FREE_ON_RESUME, *(field for field, source in derived.items() if source)}
     # Nothing derives these two, so there None is a setting of its own.

@@ -3,14 +3,18 @@
 import logging
 from pathlib import Path
 
+import jax
 from ml_collections import ConfigDict
 
+from dbiased_jax.config import loading
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.runs import checkpoints
+from dbiased_jax.runs import checkpoints, paths
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training import hierarchy, settings
 from dbiased_jax.training.embeddings import read_class_vectors
+from dbiased_jax.training.optimizer import make_optimizer
 from dbiased_jax.training.step import TrainState, make_initializer
+from dbiased_jax.training.warm_start import WarmStart
 
 logger = logging.getLogger(__name__)
 
@@ -19,10 +23,8 @@ def set_up(config: ConfigDict, prepared: PreparedSet, workdir: Path) -> tuple[Ru
     """The run, and its first state unless it resumes. A run that never saved has nothing to protect."""
     if checkpoints.Checkpoints(workdir, "latest").step is not None:
         run, state = settings.resume_run(Run.open(workdir), config, prepared, workdir), None
-        run.config.model.word_vectors, run.config.loss.cogtree_run = (
-            config.model.word_vectors,
-            config.loss.cogtree_run,
-        )
+        asked = loading.fields(config)
+        run.config.update_from_flattened_dict({field: asked[field] for field in paths.SOURCES})
     else:
         checkpoints.Checkpoints(workdir, "best").clear()
         run, vectors = settings.plan_run(config, prepared), None
@@ -30,11 +32,17 @@ def set_up(config: ConfigDict, prepared: PreparedSet, workdir: Path) -> tuple[Ru
         if model.word_vectors:
             vectors = read_class_vectors(Path(model.word_vectors), run)
             model.embedding_width = vectors.classes.shape[1]
+        source = run.config.train.warm_start
+        warm_start = WarmStart(Path(source), run) if source else None
         if loss.method == "cogtree":
             if loss.cogtree_run:
                 loss.cogtree = hierarchy.build_hierarchy(Path(loss.cogtree_run), prepared)
             hierarchy.check_hierarchy(run)
         state = make_initializer(run, vectors)(config.seed)
+        if warm_start:
+            variables = jax.device_put(warm_start(state.variables))
+            optimizer = jax.jit(make_optimizer(run.config.optimizer).init)(variables["params"])
+            state = state._replace(variables=variables, optimizer=optimizer)
     run.config.data.path = str(prepared.folder)
-    settings.relative_paths(run.config, workdir)
+    paths.make_relative(run.config, workdir)
     return run, state
