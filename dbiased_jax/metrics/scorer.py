@@ -195,7 +195,7 @@ class Scorer:
     def outcomes(self) -> Outcomes | None:
         """None unless they were asked for."""
         self._match_pending()
-        return self._outcomes and Outcomes(len(self._annotated), **self._outcomes.columns())
+        return Outcomes(len(self._annotated), **self._outcomes.columns()) if self._outcomes else None
 
     def state(self) -> dict[str, np.ndarray]:
         """All that was counted so far, for `merge`."""

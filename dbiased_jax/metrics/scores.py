@@ -19,7 +19,7 @@ class Scores:
     """Figures in percent, not rounded. A figure that does not apply is left out."""
 
     metrics: dict[str, float]
-    per_predicate: dict[str, dict[str, float]]
+    per_predicate: dict[str, dict[str, int | float]]
     """By predicate name, in the vocabulary's order: `gt_count`, `R@K`, `ng-R@K` and any `AP_*`."""
     images: int
     """Those with an annotated relation: the images that recall averages over."""

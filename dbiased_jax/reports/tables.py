@@ -35,7 +35,7 @@ SUMMARIES = {
 
 
 def format_scores(scores: Scores, per_predicate: bool = False, frontier: bool = False) -> str:
-    """The conditions, the figures and the caveats; optionally a row for each predicate and each frontier point."""
+    """The conditions, the figures and the caveats; optionally rows for predicates and frontier points."""
     metrics = scores.metrics
     recalls = [
         [name, *(f"{metrics[f'{name}@{k}']:.2f}" for k in CUTOFFS), meaning]

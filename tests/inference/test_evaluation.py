@@ -41,7 +41,7 @@ def workdir(trained, tmp_path):
 
 @pytest.fixture(scope="module")
 def sets(trained, tmp_path_factory):
-    """By protocol. In the Open Images set, every third image has no relation. And a set of two test images."""
+    """The run's own, one of two test images, and one in which every third image has no relation."""
     graph_set, folder = generated.GeneratedScenes(120).graph_set, tmp_path_factory.mktemp("sets")
     graphs = [
         graph if number % 3 else dataclasses.replace(graph, relations=graph.relations[:0])

@@ -119,7 +119,7 @@ def test_the_predicate_on_a_pair_is_kept_however_low_it_ranks():
 
 def test_examples_are_readable_and_varied():
     images = [[], [1, 2], list(range(1, 10)), *[[1, 1, 2]] * 6, [3, 4, 4], [1, 5, 6, 7]]
-    counts, predicates = np.array([len(image) for image in images]), np.array(sum(images, []))
+    counts, predicates = np.array([len(image) for image in images]), np.concatenate(images[1:])
     assert examples.choose(counts, predicates) == [3, 4, 5, 6, 9, 10]
     assert examples.choose(counts[:3], predicates) == [1, 2]
 
@@ -158,6 +158,7 @@ def test_results_come_back_from_three_files(tmp_path, protocol):
     assert {path.name for path in tmp_path.iterdir()} == set(FILES)
     np.testing.assert_equal(vars(read.outcomes), vars(written.outcomes))
     assert vars(read) | {"outcomes": None} == vars(written) | {"outcomes": None}
+    assert json.dumps(read.scores.to_json()) == json.dumps(written.scores.to_json())
     assert (read.balance, len(read.frontier.points)) == (0.25, 21)
     assert json.loads((tmp_path / "metrics.json").read_bytes())["frontier"]["area"] == read.frontier.area
 
@@ -170,7 +171,7 @@ def test_a_run_that_goes_on_or_lacks_a_file_is_not_finished(tmp_path):
         assert not Results.is_finished(tmp_path)
     write_results(tmp_path)
     manifests.write(tmp_path / "run.json", {"config": {"train.steps": 10}, "data_fingerprint": "abc"})
-    with pytest.raises(InputError, match="of a finished run. Run the same `dbiased train`"):
+    with pytest.raises(InputError, match="Run the same `dbiased train`"):
         Results.read(tmp_path)
 
 
