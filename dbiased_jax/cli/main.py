@@ -21,6 +21,7 @@ VERBS = {
     "score": "score any model's graph lines against the truth",
     "sweep": "train a table's runs, over seeds; the same command resumes",
     "convert": "turn annotations of any format into graph lines",
+    "report": "compare runs: one HTML page, and Markdown, CSV and LaTeX tables",
     "export": "write a compact model, without optimiser state",
 }
 INTERRUPTED = 130

@@ -74,12 +74,12 @@ def draw(graph: SceneGraph, vocabulary: Vocabulary, photo: Photo | None, path: P
 
 def compose(graph: SceneGraph, vocabulary: Vocabulary) -> Composition:
     objects, predicates, note = _contents(graph)
-    names = _numbered([lettering.shorten(vocabulary.objects[label - 1]) for label in graph.labels[objects]])
+    names = numbered([lettering.shorten(vocabulary.objects[label - 1]) for label in graph.labels[objects]])
     labels = [lettering.label([name]) for name in names]
     sizes = [label.size for label in labels]
     colours = [COLOURS[index % len(COLOURS)] for index in range(len(objects))]
 
-    photo_size, frames = _fitted(graph)
+    photo_size, frames = fitted(graph.boxes, graph.size, PHOTO_LIMITS)
     frames = frames[objects]
     rectangles = place_tags(frames, np.array(sizes, int).reshape(-1, 2), photo_size) + MARGIN
     frames += MARGIN
@@ -99,19 +99,24 @@ def compose(graph: SceneGraph, vocabulary: Vocabulary) -> Composition:
         label, top = lettering.label([note], len(note)), top + layout.size[1] + MARGIN
         nodes.append(PlacedLabel(label, (left, top, left + label.size[0], top + label.size[1])))
     right, bottom = _far_corner(nodes, (right, bottom))
-    leaders = list(map(_leader, tags, frames, colours))
+    leaders = [
+        Line(leader(tag.rectangle, frame), colour)
+        for tag, frame, colour in zip(tags, frames, colours, strict=True)
+    ]
     links = [Line(link.points, colours[link.node], link.is_head) for link in layout.links]
     return Composition((right + MARGIN, bottom + MARGIN), photo_size, frames, tags, nodes, leaders, links)
 
 
-def _fitted(graph: SceneGraph) -> tuple[tuple[int, int], Int[np.ndarray, "objects 4"]]:
+def fitted(
+    corners: Float[np.ndarray, "objects 4"], size: tuple[int, int] | None, limits: tuple[int, int]
+) -> tuple[tuple[int, int], Int[np.ndarray, "objects 4"]]:
     """The photo's size in the picture, and the boxes on it."""
-    extent = np.array(graph.size or graph.boxes[:, 2:].max(axis=0, initial=1) + 1)
-    zoom = min(PHOTO_LIMITS / extent)
+    extent = np.array(size or corners[:, 2:].max(axis=0, initial=1) + 1)
+    zoom = min(limits / extent)
     width, height = np.maximum(extent * zoom, 1).round().astype(int).tolist()
     # Enlarged, a box's last pixel reaches to just before the next one.
     last_pixel = np.array([0, 0, 1, 1])
-    frames = boxes.clip(((graph.boxes + last_pixel) * zoom - last_pixel).round().astype(int), width, height)
+    frames = boxes.clip(((corners + last_pixel) * zoom - last_pixel).round().astype(int), width, height)
     frames[:, 2:] = np.maximum(frames[:, 2:], frames[:, :2])
     return (width, height), frames
 
@@ -142,7 +147,7 @@ def _contents(graph: SceneGraph) -> tuple[list[int], dict[tuple[int, int], list[
     return objects, predicates, note
 
 
-def _numbered(names: list[str]) -> list[str]:
+def numbered(names: list[str]) -> list[str]:
     return [
         f"{name} {names[: index + 1].count(name)}" if names.count(name) > 1 else name
         for index, name in enumerate(names)
@@ -154,14 +159,14 @@ def _far_corner(labels: list[PlacedLabel], at_least: tuple[int, int]) -> tuple[i
     return right, bottom
 
 
-def _leader(tag: PlacedLabel, frame: Int[np.ndarray, " 4"], colour: str) -> Line:
+def leader(tag: Rectangle, frame: Int[np.ndarray, " 4"]) -> Float[np.ndarray, "2 2"]:
     """The shortest line from a tag to its frame. The tag hides it where the two touch."""
-    low, high = np.reshape(tag.rectangle, (2, 2))
+    low, high = np.reshape(tag, (2, 2))
     x, y = np.clip((low + high) / 2, frame[:2], frame[2:])
     on_sides = np.array([(frame[0], y), (frame[2], y), (x, frame[1]), (x, frame[3])])
     on_tag = on_sides.clip(low, high)
     nearest = np.hypot(*(on_sides - on_tag).T).argmin()
-    return Line(np.array([on_tag[nearest], on_sides[nearest]]), colour)
+    return np.array([on_tag[nearest], on_sides[nearest]])
 
 
 def _paint(composition: Composition, photo: Photo | None) -> Image.Image:

@@ -39,6 +39,8 @@ BEND_COST = 0.004
 class Link:
     """Half an edge: from a node to the edge's label, or from that label on to a node."""
 
+    label: int
+    """The edge's item."""
     node: int
     points: Float[np.ndarray, "points 2"]
     """From the edge's label to the node, which they meet horizontally."""
@@ -210,7 +212,7 @@ class _Columns:
                     side = int(self._column[other] > self._column[owner])
                     y = top + (bottom - top) * ports[owner, item, end]
                     stubs.append([((left, right)[side], y), (borders[self._column[owner]][side], y)])
-                links.append(Link(node, _curve(*stubs[0], *reversed(stubs[1])), is_head=end == 1))
+                links.append(Link(item, node, _curve(*stubs[0], *reversed(stubs[1])), is_head=end == 1))
         return links
 
     def _gutter(self, column: int) -> int:

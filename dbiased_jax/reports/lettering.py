@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
+from dbiased_jax.reports.escaping import code_point
+
 Rectangle = tuple[int, int, int, int]
 """Left, top, right, bottom."""
 
@@ -43,16 +45,22 @@ class Label:
         canvas.text((x, y), self.text, colour, self.font, align="center")
 
 
-def shorten(name: str) -> str:
+def shorten(name: str, length: int = NAME_LENGTH) -> str:
     name = " ".join(name.split())
-    return name if len(name) <= NAME_LENGTH else name[: NAME_LENGTH - 1] + "…"
+    return name if len(name) <= length else name[: length - 1] + "…"
+
+
+def text_width(text: str, font_size: float) -> int:
+    """Enough for one line that a browser sets. It finds a font for what DejaVu lacks, about an em wide."""
+    font = _bundled_font()
+    return math.ceil(sum(font.getlength(c) / FONT_SIZE if _has(font, c) else 1.1 for c in text) * font_size)
 
 
 def label(names: Sequence[str], line_length: int = LINE_LENGTH) -> Label:
     """Each name starts a line. A character that no font has becomes its code point, not an empty box."""
     characters = set("".join(names))
     font = next((font for font in _fonts() if all(_has(font, c) for c in characters)), _bundled_font())
-    spelled = ("".join(c if _has(font, c) else f"[U+{ord(c):04X}]" for c in name) for name in names)
+    spelled = ("".join(c if _has(font, c) else code_point(c) for c in name) for name in names)
     text = ",\n".join(textwrap.fill(name, line_length) for name in spelled)
     left, top, right, bottom = _RULER.textbbox((0, 0), text, font, align="center")
     # The height of tall letters at the least, so that "on" and "laying" get equal boxes.

@@ -1,0 +1,179 @@
+"""A table's figures as cells, and those as Markdown, LaTeX or CSV."""
+
+import csv
+import dataclasses
+import io
+from collections.abc import Iterable, Sequence
+
+from dbiased_jax.metrics.figures import MEAN_OF
+from dbiased_jax.reports import escaping
+from dbiased_jax.reports.bootstrap import Difference
+from dbiased_jax.reports.collection import task_name
+from dbiased_jax.reports.groups import AREA, Group, Table
+from dbiased_jax.reports.tables import PROTOCOL_NAMES
+
+COMPARED = (*MEAN_OF, "Mean")
+_SHOWN = (*COMPARED, "wmAP_rel", "wmAP_phr", "score_wtd", AREA)
+_ONE_SEED = "†"
+_NOTHING = "–"
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    text: str
+    is_bold: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    name_columns: int
+    """The first so many hold users' text, and the rest hold figures."""
+    caption: str
+
+    def markdown(self) -> str:
+        """The table without its caption."""
+
+        def text(column: int, cell: Cell) -> str:
+            shown = escaping.markdown(cell.text) if column < self.name_columns else cell.text
+            return f"**{shown}**" if cell.is_bold else shown
+
+        lines = [
+            [escaping.markdown(name) for name in self.header],
+            ["---" if column < self.name_columns else "---:" for column in range(len(self.header))],
+            *([text(*placed) for placed in enumerate(row)] for row in self.rows),
+        ]
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+    def latex(self) -> str:
+        """A `tabular` that needs no package."""
+
+        def text(column: int, cell: Cell) -> str:
+            shown = escaping.latex(cell.text)
+            if column >= self.name_columns:
+                shown = shown.replace("-", "$-$")
+            return rf"{{\bfseries\boldmath {shown}}}" if cell.is_bold else shown
+
+        return "\n".join(
+            [
+                rf"\begin{{tabular}}{{{'l' * self.name_columns:r<{len(self.header)}}}}",
+                r"\hline",
+                " & ".join(map(escaping.latex, self.header)) + r" \\",
+                r"\hline",
+                *(" & ".join(text(*placed) for placed in enumerate(row)) + r" \\" for row in self.rows),
+                r"\hline",
+                r"\end{tabular}",
+            ]
+        )
+
+
+def conditions(table: Table) -> str:
+    if not table.finished:
+        return "No run is finished."
+    scores = table.first_run.scores
+    return (
+        f"{task_name(scores.task)}, {scores.split} split, {scores.images:,} images, "
+        f"{PROTOCOL_NAMES[scores.protocol]} protocol, data {table.first_run.data_fingerprint[:12]}."
+    )
+
+
+def scores_sheet(table: Table) -> Sheet:
+    means = {
+        name: [group.figures[name].mean for group in table.groups if name in group.figures] for name in _SHOWN
+    }
+    names = [name for name in _SHOWN if means[name]]
+
+    def cell(group: Group, name: str) -> Cell:
+        if name not in group.figures:
+            return Cell(_NOTHING)
+        spread = group.figures[name]
+        return Cell(str(spread), min(means[name]) < spread.mean == max(means[name]))
+
+    def count(group: Group) -> str:
+        planned = len(group.runs) + len(group.missing_seeds)
+        return f"{len(group.runs)} of {planned}" if group.missing_seeds else str(planned)
+
+    rows = [
+        [Cell(group.label), Cell(count(group)), *(cell(group, name) for name in names)]
+        for group in table.groups
+    ]
+    caption = "Mean ± standard deviation over n seeds, in percent. The best of a column is bold."
+    if AREA in names:
+        caption += " Area is that under the frontier of R against mR."
+    return Sheet(["Method", "n", *names], rows, 1, caption)
+
+
+def differences_sheet(table: Table, figures: Sequence[str] = COMPARED) -> Sheet:
+    def cell(difference: Difference) -> Cell:
+        return Cell(f"{difference}{'' if difference.covers_seeds else _ONE_SEED}", difference.excludes_zero)
+
+    rows = [
+        [Cell(label), Cell(table[label].baseline or ""), *(cell(found[name]) for name in figures)]
+        for label, found in table.differences.items()
+    ]
+    caption = (
+        "Differences in points, with paired bootstrap 95% intervals over test images and seeds. "
+        "Bold intervals exclude zero."
+    )
+    if not all(found["Mean"].covers_seeds for found in table.differences.values()):
+        caption += f" {_ONE_SEED} A side has one seed, so the interval lacks its training noise."
+    return Sheet(["Method", "Against", *(f"Δ {name}" for name in figures)], rows, 2, caption)
+
+
+def sheets_of(table: Table) -> list[Sheet]:
+    return [sheet for sheet in (scores_sheet(table), differences_sheet(table)) if sheet.rows]
+
+
+def to_markdown(table: Table) -> str:
+    """All but the title."""
+    parts = [escaping.markdown(conditions(table))]
+    for sheet in sheets_of(table):
+        parts += [sheet.markdown(), sheet.caption]
+    if notes := table.notes:
+        parts.append("\n".join(f"- Note: {escaping.markdown(note)}" for note in notes))
+    return "\n\n".join(parts) + "\n"
+
+
+def to_latex(table: Table) -> str:
+    """A `table` environment for each sheet."""
+    return "\n".join(
+        "\\begin{table}\n\\centering\n\\small\n"
+        f"\\caption{{{escaping.latex(' '.join([f'{table.title}.', sheet.caption, *context]))}}}\n"
+        f"{sheet.latex()}\n\\end{{table}}\n"
+        for sheet, context in zip(sheets_of(table), ([conditions(table), *table.notes], []), strict=False)
+    )
+
+
+def to_csv(table: Table) -> str:
+    """Every figure of the runs, and every difference, not rounded."""
+    records = []
+    for group in table.groups:
+        record: dict[str, str | float | None] = {"method": group.label, "n": len(group.runs)}
+        record |= {"missing": len(group.missing_seeds), "baseline": group.baseline}
+        for name, spread in group.figures.items():
+            record |= {name: spread.mean, f"{name} sd": spread.deviation}
+        for name, found in table.differences.get(group.label, {}).items():
+            record |= {f"{name} diff": found.value, f"{name} low": found.low, f"{name} high": found.high}
+        records.append(record)
+    header = list(dict.fromkeys(name for record in records for name in record))
+    return _csv([header, *([record.get(name) for name in header] for record in records)])
+
+
+def predicates_csv(table: Table) -> str:
+    """Each predicate's R@100, as a mean over seeds."""
+    groups = table.finished
+    rows = (
+        [name, count, *(group.recall_of(name).mean for group in groups)]
+        for name, count in table.relation_counts.items()
+    )
+    return _csv([["predicate", "relations", *(group.label for group in groups)], *rows])
+
+
+def _csv(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    # Quoted throughout, as a spreadsheet may also split at semicolons.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(
+        [escaping.csv_field(field) if isinstance(field, str) else field for field in row] for row in rows
+    )
+    return text.getvalue()
