@@ -108,7 +108,7 @@ def write(folder: Path, run: Run, max_boxes: int) -> None:
         max_boxes=max_boxes,
         balance=run.config.evaluate.balance,
         inputs=described(inputs, _INPUTS),
-        outputs=described(exported.out_tree.unflatten(exported.out_avals), _OUTPUTS),
+        outputs=described(jax.tree.unflatten(exported.out_tree, exported.out_avals), _OUTPUTS),
         object_names=_with_background(run.vocabulary.objects),
         predicate_names=_with_background(run.vocabulary.predicates),
         detector=run.inputs.origin.detector,

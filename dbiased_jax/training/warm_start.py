@@ -101,7 +101,7 @@ def _shared_rows(axis: Axis, source: Axis) -> Rows:
 
 
 def _match(meanings: Sequence[Meaning], known: Sequence[Meaning]) -> Rows:
-    """Names match as written, or else in any case. The readers have already made spacing and accents alike."""
+    """Names match as written, or else in any case. The readers have made spacing and accents alike."""
 
     def folded(meaning: Meaning) -> Any:
         return meaning.kind, *(name.casefold() if isinstance(name, str) else name for name in meaning.names)

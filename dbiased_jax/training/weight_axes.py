@@ -107,7 +107,7 @@ def _grown(run: Run) -> Run:
     foreign_classes = inputs.foreign_classes and inputs.foreign_classes + _DETECTOR_CLASSES
     widths = {role: _width(run, role) + growth for role, growth in _FEATURES.items()}
     logits = foreign_classes or len(vocabulary.objects) + 1
-    # A run without box features grows some, which shows where they would enter. Each task reads its own names.
+    # A run without box features grows some, which shows where they would enter.
     row_shapes: dict[str, Any] = {
         **dict.fromkeys(("box_features", "detection_features"), (widths["features"],)),
         **dict.fromkeys(("box_logits", "detection_logits"), (logits,)),

@@ -35,6 +35,10 @@ def source(original, tmp_path):
     return shutil.copytree(original, tmp_path / "run")
 
 
+def names_in(folder):
+    return {path.name for path in folder.iterdir()}
+
+
 def export(source, *options):
     return command(
         "export", "--workdir", source, "--out", source.with_name("out"), "--no-stablehlo", *options
@@ -44,7 +48,7 @@ def export(source, *options):
 def test_an_export_without_the_artifact_holds_the_weights_the_balance_and_no_path(source, tmp_path, capsys):
     assert export(source, "--balance", "auto") == 0
     out = tmp_path / "out"
-    assert sorted(os.listdir(out)) == sorted(os.listdir(source))
+    assert names_in(out) == names_in(source)
     np.testing.assert_equal(*(array_files.load(folder / "weights.npz") for folder in (out, source)))
     assert Run.open(out).config.evaluate.balance == 0.35
     assert "secret" not in (out / "run.json").read_text()
@@ -72,7 +76,7 @@ def test_weights_that_do_not_fit_are_named(source, tmp_path, capsys, change, mes
     np.savez(source / "weights.npz", **arrays, **changed)
     assert export(source) == 1
     assert message in capsys.readouterr().err
-    assert os.listdir(tmp_path) == ["run"]
+    assert names_in(tmp_path) == {"run"}
 
 
 @pytest.mark.parametrize("name", ["weights.npz", "statistics.npz", "run.json", "vocabulary.json"])
@@ -148,4 +152,4 @@ def test_a_full_or_read_only_folder_is_named_and_left_empty(
     monkeypatch.setattr(module, function, fail)
     assert export(source) == 1
     assert f"cannot write {tmp_path / 'out'}: {os.strerror(code)}" in capsys.readouterr().err
-    assert os.listdir(tmp_path) == ["run"]
+    assert names_in(tmp_path) == {"run"}
