@@ -39,7 +39,7 @@ class Difference:
         return self.low > 0 or self.high < 0
 
     def __str__(self) -> str:
-        value, low, high = (f"{number:+z.1f}" for number in (self.value, self.low, self.high))
+        value, low, high = (f"{number:+.1f}" for number in (self.value, self.low, self.high))
         return f"{value} [{low}, {high}]"
 
 
@@ -72,8 +72,9 @@ def compare(
         )
     else:
         shifts += left.shifts(random) - right.shifts(random)
-    values = left.values.mean(axis=0) - right.values.mean(axis=0)
-    margins = special.ndtri(_UPPER_QUANTILE) * shifts.std(axis=0)
+    # Rounding error must not pass for a difference between equal sides. Adding 0 turns -0 into 0.
+    values = (left.values.mean(axis=0) - right.values.mean(axis=0)).round(9) + 0.0
+    margins = special.ndtri(_UPPER_QUANTILE) * shifts.std(axis=0).round(9)
     covers_seeds = min(len(runs), len(baseline)) > 1
     return {
         name: Difference(value, value - margin, value + margin, covers_seeds)

@@ -46,7 +46,8 @@ def collect(folders: Sequence[Path], baseline: str | None = None) -> Collection:
     reader, tables, left_out = _Reader(), [], []
     for sweep in sweeps.values():
         for layout in Layout.read(sweep).tables:
-            tables += _sweep_tables(sweep, layout, reader)
+            title = layout.title if len(sweeps) == 1 else f"{sweep}: {layout.title}"
+            tables += _sweep_tables(sweep, dataclasses.replace(layout, title=title), reader)
         unlisted = (run for run in _runs_below(sweep) if run.resolve() not in reader.runs | runs)
         left_out += [f"{run.relative_to(sweep)} is not listed in {LAYOUT_FILE}." for run in unlisted]
     found_runs = {str(path): reader.read(path) for path in runs.values()}

@@ -14,6 +14,8 @@ _NO_PART_OF_THE_METHOD = ("seed", "data.path", "train.checkpoint_every", "evalua
 _DERIVED = ("train.validate_every", "optimizer.warmup_steps", "data.shapes", "loss.cogtree_run")
 _LEADING = ("model.encoder", "loss.method", "loss.weighting")
 _FIELDS_IN_FULL = 3
+_LONGEST_VALUE = 40
+"""In a label, a longer one goes by the number of the first row that has it."""
 _UNSET = "unset"
 
 
@@ -56,7 +58,8 @@ def labels_of(methods: Sequence[Settings]) -> list[str]:
         usual = None if is_in_full else Counter(values).most_common(1)[0][0]
         for own, value in zip(parts, values, strict=True):
             if value != usual:
-                own.append(f"{name}={value}")
+                shown = value if len(value) <= _LONGEST_VALUE else f"#{values.index(value) + 1}"
+                own.append(f"{name}={shown}")
     return [", ".join(own) for own in parts]
 
 

@@ -118,6 +118,8 @@ def differences_sheet(table: Table, figures: Sequence[str] = COMPARED) -> Sheet:
     )
     if not all(found["Mean"].covers_seeds for found in table.differences.values()):
         caption += f" {_ONE_SEED} A side has one seed, so the interval lacks its training noise."
+    if any(len(group.runs) == 2 for group in table.groups):
+        caption += " Two seeds say little of the training noise, so their intervals can be very wide."
     return Sheet(["Method", "Against", *(f"Δ {name}" for name in figures)], rows, 2, caption)
 
 
@@ -136,13 +138,18 @@ def to_markdown(table: Table) -> str:
 
 
 def to_latex(table: Table) -> str:
-    """A `table` environment for each sheet."""
-    return "\n".join(
-        "\\begin{table}\n\\centering\n\\small\n"
-        f"\\caption{{{escaping.latex(' '.join([f'{table.title}.', sheet.caption, *context]))}}}\n"
-        f"{sheet.latex()}\n\\end{{table}}\n"
-        for sheet, context in zip(sheets_of(table), ([conditions(table), *table.notes], []), strict=False)
-    )
+    """A `table` environment for each sheet, which shrinks if it is wider than the text."""
+    lines = [r"% Needs \usepackage{graphicx}."]
+    for sheet, context in zip(sheets_of(table), ([conditions(table), *table.notes], []), strict=False):
+        caption = escaping.latex(" ".join([f"{table.title}.", sheet.caption, *context]))
+        lines += [
+            r"\begin{table}",
+            r"\centering",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{" + sheet.latex() + "}",
+            rf"\caption{{{caption}}}",
+            r"\end{table}",
+        ]
+    return "\n".join(lines) + "\n"
 
 
 def to_csv(table: Table) -> str:

@@ -73,6 +73,13 @@ def test_equal_seeds_are_paired_in_any_order():
     assert {str(found) for found in compare(runs, runs[::-1]).values()} == {"+0.0 [+0.0, +0.0]"}
 
 
+def test_rounding_error_is_no_difference():
+    outcomes = outcomes_of([7, 7], [1] * 14, ([1] * 3 + [0] * 4) * 2, 1)
+    for count in range(2, 12):
+        found = compare([bare_run(outcomes, seed) for seed in range(count)], [bare_run(outcomes)])
+        assert not any(difference.excludes_zero for difference in found.values())
+
+
 def test_one_lucky_hit_on_a_rare_predicate_proves_nothing():
     lucky, unlucky = (bare_run(outcomes_of([1] * 50, [1] * 49 + [2], [1] * 49 + [hit], 2)) for hit in (1, 0))
     found = compare([lucky], [unlucky], {"rare": ["p2"], "common": ["p1"], "none": []})

@@ -120,6 +120,13 @@ def test_a_sweep_gives_its_tables_and_lists_what_is_missing(folder):
     assert found.left_out == tuple(f"{run} is not listed in sweep.json." for run in ("a/seed-9", "b/seed-2"))
 
 
+def test_sweeps_on_different_data_keep_their_own_tables(tmp_path):
+    for data in ("one", "two"):
+        save(run_of(data=data), tmp_path / data / "a/seed-0")
+        Layout((TableLayout("T", (RowLayout("A", "a", (0,)),)),)).write(tmp_path / data)
+    assert collect([tmp_path])[f"{tmp_path / 'two'}: T"].first_run.data_fingerprint == "two"
+
+
 def test_a_row_of_unequal_configs_says_so(folder):
     save(run_of(3, train__steps=7), folder / "a/seed-3")
     Layout((TableLayout("T", (RowLayout("A", "a", (0, 3)),)),)).write(folder)
@@ -144,7 +151,9 @@ def test_a_faulty_layout_is_refused(tmp_path, row, message):
 FIELDS = ("a.size", "b.size", "loss.method", "c.rate", "data.shapes")
 
 
-@given(st.lists(st.tuples(*[st.sampled_from("xy")] * len(FIELDS)), min_size=2, unique=True))
+@given(
+    st.lists(st.tuples(*[st.sampled_from(["x", "y" * 50, "y" * 51])] * len(FIELDS)), min_size=2, unique=True)
+)
 def test_different_settings_get_different_labels(rows):
     labels = labels_of([dict(zip(FIELDS, row, strict=True)) for row in rows])
     assert len(set(labels) - {""}) == len(rows)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from dbiased_jax.cli.main import main
-from dbiased_jax.metrics.examples import Guess, NamedBox
+from dbiased_jax.metrics.examples import Guess, NamedBox, Relation
 from dbiased_jax.metrics.frontier import Frontier, Point
 from dbiased_jax.reports import escaping
 from dbiased_jax.reports.groups import Group, Table
@@ -128,7 +128,7 @@ def test_names_stay_text_in_latex(odd):
     for escaped in LATEX.values():
         assert f"\n{escaped} & 1 & " in text
     assert r"\caption{../\textless{}b\textgreater{} \$x\$." in text
-    assert not re.search(r"(?<!\\)[%_]", text)
+    assert not re.search(r"(?<!\\)[%_]", text.partition("\n")[2])
 
 
 @given(st.text(st.sampled_from("\\`*_[]()<>|$&~#!;:/ a\n\0\u202e猫"), min_size=1))
@@ -228,6 +228,16 @@ def graph_with(task, objects, triplets):
     image = dataclasses.replace(run.examples[0], objects=objects, triplets=triplets)
     (example,) = examples_of([Group("", (dataclasses.replace(run, examples=(image,)),))])
     return [line for tag in example.graphs[1].tags for line in tag.lines]
+
+
+def test_an_image_with_many_relations_and_loops_shows_the_first():
+    run = run_of()
+    objects = run.examples[0].objects * 2
+    truth = tuple(Relation(subject, object_, "on") for subject in range(6) for object_ in range(6))
+    image = dataclasses.replace(run.examples[0], true_objects=objects, true_relations=truth, size=None)
+    (example,) = examples_of([Group("", (dataclasses.replace(run, examples=(image,)),))])
+    assert example.graphs[0].caption == "Annotated: the first 12 pairs"
+    assert sum(bool(tag.arrow) for tag in example.graphs[0].tags) == 12
 
 
 def test_a_wrong_class_is_shown_with_the_true_one():

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import io
+import math
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -25,9 +26,12 @@ from dbiased_jax.reports.page.panels import STYLES, Style
 KL_WEIGHT = "loss.kl_weight"
 _FONT_SIZE = 12
 _POINTS_PER_INCH = 72
+_HALF, _THIRD = (570, 400), (378, 290)
+_LEFT = 68
 _CURVE_POINTS = 150
 _PREDICATES_IN_A_STRIP = 36
-MAX_PREDICATES = 4 * _PREDICATES_IN_A_STRIP
+_MARKS_IN_A_STRIP = 180
+MAX_PREDICATES = 150
 _MUTED = "#566070"
 _LOOK: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -62,15 +66,24 @@ class Painter:
         self._svg = Markup()
 
     def frontier(self, groups: Sequence[Group], others: Sequence[Group]) -> Chart:
-        with self._axes(560, 400, "R, mean of @50 and @100", "mR, mean of @50 and @100") as axes:
+        with self._axes(*_HALF, "R, mean of @50 and @100", "mR, mean of @50 and @100") as axes:
             for group in others:
                 axes.plot(*(spread.mean for spread in _position(group)), "x", color="#9aa3af", markersize=6)
             for group, style in zip(groups, STYLES, strict=False):
                 if AREA in group.figures:
-                    axes.plot(*zip(*mean_frontier(group).curve, strict=True), color=style.colour)
+                    curve = zip(*mean_frontier(group).curve, strict=True)
+                    axes.plot(*curve, markevery=3, markersize=5, markerfacecolor="white", **_marked(style))
                 recall, mean_recall = _position(group)
                 bars = mean_recall.deviation, recall.deviation
-                axes.errorbar(recall.mean, mean_recall.mean, *bars, elinewidth=1, zorder=3, **_marked(style))
+                axes.errorbar(
+                    recall.mean,
+                    mean_recall.mean,
+                    *bars,
+                    elinewidth=1,
+                    markersize=10,
+                    zorder=3,
+                    **_marked(style),
+                )
         return Chart("R against mR", self._svg)
 
     def training(self, groups: Sequence[Group]) -> list[Chart]:
@@ -78,7 +91,7 @@ class Painter:
         charts = []
         for name in (name for name in names if name.startswith(("loss/", "val/"))):
             title = "Training loss" if name == "loss/total" else name.replace("val/", "Validation ")
-            with self._axes(560, 400 if name == "loss/total" else 280, "Step", title) as axes:
+            with self._axes(*(_HALF if name == "loss/total" else _THIRD), "Step", title) as axes:
                 for order, (group, style) in enumerate(zip(groups, STYLES, strict=False)):
                     steps, values = curves(group, name)
                     if len(steps):
@@ -87,7 +100,7 @@ class Painter:
                         axes.plot(steps, values.mean(axis=0), markevery=marks, **_marked(style))
                         band = values.min(axis=0), values.max(axis=0)
                         axes.fill_between(steps, *band, color=style.colour, alpha=0.15, linewidth=0)
-                axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+                axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
             charts.append(Chart(title, self._svg))
         return charts
 
@@ -95,7 +108,7 @@ class Painter:
         """Each line's groups are in the order of their KL weights."""
         charts = []
         for name in ("R@100", "mR@100", "Mean"):
-            with self._axes(380, 300, "λ", name) as axes:
+            with self._axes(*_THIRD, "λ", name) as axes:
                 for groups, style in zip(lines, STYLES, strict=False):
                     spreads = [group.figures[name] for group in groups]
                     means, bars = zip(*((one.mean, one.deviation or 0) for one in spreads), strict=True)
@@ -105,8 +118,8 @@ class Painter:
 
     def predicates(self, table: Table, groups: Sequence[Group]) -> list[Chart]:
         names = list(table.relation_counts)[:MAX_PREDICATES]
-        strips = -(-len(names) // _PREDICATES_IN_A_STRIP)
-        length = -(-len(names) // strips)
+        strips = math.ceil(len(names) / min(_PREDICATES_IN_A_STRIP, _MARKS_IN_A_STRIP // len(groups)))
+        length = math.ceil(len(names) / strips)
         return [
             self._strip(table, groups, names[start : start + length], length)
             for start in range(0, len(names), length)
@@ -116,7 +129,7 @@ class Painter:
         labels = [f"{lettering.shorten(plain(name), 24)} ({table.relation_counts[name]:,})" for name in names]
         # At 45 degrees, a label reaches this far down and to the left.
         reaches = [0.71 * lettering.text_width(label, _FONT_SIZE) for label in labels]
-        below, beside = round(max(reaches)) + 24, max(62, round(max(reaches[:2])))
+        below, beside = round(max(reaches)) + 24, max(_LEFT, round(max(reaches[:2])))
         width = min(1140, 120 + 90 * length)
         with self._axes(width, 200 + below, "", "R@100", beside, below) as axes:
             places = np.arange(len(names))
@@ -135,7 +148,7 @@ class Painter:
 
     @contextlib.contextmanager
     def _axes(
-        self, width: int, height: int, x_label: str, y_label: str, left: int = 62, below: int = 46
+        self, width: int, height: int, x_label: str, y_label: str, left: int = _LEFT, below: int = 46
     ) -> Iterator[Axes]:
         """Sizes are in the page's pixels. Afterwards, the drawing is in `_svg`."""
         self._count += 1
@@ -150,7 +163,9 @@ class Painter:
             figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         body = re.sub(r"(?s).*?<svg[^>]*>", "", text.getvalue(), count=1)
         body = re.sub(r"<[^>]*>", _compact, re.sub(r">\s+<", "><", body))
-        self._svg = Markup(f'<svg class="chart" width="{width}" viewBox="0 0 {width} {height}">{body}')
+        # In a narrow window it shrinks while its text stays readable, and then scrolls.
+        size = f'width="{width}" viewBox="0 0 {width} {height}" style="min-width: {0.7 * width:.0f}px"'
+        self._svg = Markup(f'<svg class="chart" {size}>{body}')
 
 
 def kl_weight(group: Group) -> float:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 
 from dbiased_jax.reports.groups import Group, Table
 
@@ -39,7 +40,7 @@ def panels_of(table: Table) -> list[list[Group]]:
         if panels and len(panels[-1]) + 1 + len(others) <= limit:
             panels[-1] += [first, *others]
         else:
-            parts = max(-(-len(others) // (limit - 1)), 1)
+            parts = max(math.ceil(len(others) / (limit - 1)), 1)
             ends = [len(others) * part // parts for part in range(parts + 1)]
             panels += [[first, *others[start:end]] for start, end in itertools.pairwise(ends)]
     return panels
