@@ -5,7 +5,6 @@ and a run resumes at any step without reading what came before.
 """
 
 from collections.abc import Generator, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -93,15 +92,21 @@ def _plain(function: Any) -> Any:
     return tensorflow().autograph.experimental.do_not_convert(function)
 
 
-def _record_at(path: Any, offset: Any) -> Any:
+def _records(prepared: PreparedSet, index: Index, images: Int[np.ndarray, " chosen"]) -> Any:
     tf = tensorflow()
-    # `tf.data.TFRecordDataset` wraps this operation without its `byte_offsets`.
-    reader = tf.raw_ops.TFRecordDatasetV2(
-        filenames=path, compression_type="", buffer_size=0, byte_offsets=offset
-    )
-    record = tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string)).take(1)
-    # A file that ends just before a record gives no error of its own, and would shift all later records.
-    return record.apply(tf.data.experimental.assert_cardinality(1))
+    paths = tf.constant([str(prepared.folder / shard) for shard in prepared.description.shards])
+
+    def read(shard: Any, offset: Any) -> Any:
+        # `tf.data.TFRecordDataset` wraps this operation without its `byte_offsets`.
+        reader = tf.raw_ops.TFRecordDatasetV2(
+            filenames=paths[shard], compression_type="", buffer_size=0, byte_offsets=offset
+        )
+        record = tf.data.experimental.from_variant(reader, tf.TensorSpec([], tf.string)).take(1)
+        # A file that ends just before a record gives no error of its own, and would shift all later records.
+        return record.apply(tf.data.experimental.assert_cardinality(1))
+
+    places = tf.data.Dataset.from_tensor_slices((index.shards[images], index.offsets[images]))
+    return places.flat_map(_plain(read))
 
 
 def _parsed_records(
@@ -112,7 +117,6 @@ def _parsed_records(
     batch_size: int,
 ) -> Any:
     tf = tensorflow()
-    paths = tf.constant([str(prepared.folder / shard) for shard in prepared.description.shards])
     layout = {field: tf.io.FixedLenFeature([], tf.string) for field in [*records.GRAPH_FIELDS, *row_shapes]}
     # An unfinished copy is refused at once, and not hours later.
     for shard in np.unique(index.shards[images]):
@@ -120,9 +124,8 @@ def _parsed_records(
         if not path.is_file() or path.stat().st_size <= index.offsets[index.shards == shard].max():
             fault = "cut short" if path.is_file() else "missing"
             raise InputError(f"{path} is {fault}. Copy or prepare the set again.")
-    places = tf.data.Dataset.from_tensor_slices((index.shards[images], index.offsets[images]))
-    dataset = places.flat_map(_plain(lambda shard, offset: _record_at(paths[shard], offset)))
-    return dataset.batch(batch_size).map(_plain(lambda serialized: tf.io.parse_example(serialized, layout)))
+    dataset = _records(prepared, index, images).batch(batch_size)
+    return dataset.map(_plain(lambda serialized: tf.io.parse_example(serialized, layout)))
 
 
 def _decode(
@@ -145,15 +148,14 @@ def _stream(
     except tensorflow().errors.OpError:
         # TensorFlow does not say in which file it met the damage.
         for image in images[done : done + batch_size]:
-            path = prepared.folder / prepared.description.shards[index.shards[image]]
-            _check_record(path, int(index.offsets[image]))
+            _check_record(prepared, index, image)
         raise
 
 
-def _check_record(path: Path, offset: int) -> None:
+def _check_record(prepared: PreparedSet, index: Index, image: int) -> None:
     errors = tensorflow().errors
     try:
-        list(_record_at(str(path), offset))
+        list(_records(prepared, index, np.array([image])))
         return
     except errors.FailedPreconditionError:
         fault = "is cut short"
@@ -161,4 +163,5 @@ def _check_record(path: Path, offset: int) -> None:
         fault = "is cut short" if "truncated" in error.message else "is damaged"
     except errors.OpError:
         fault = "cannot be read"
+    path, offset = prepared.folder / prepared.description.shards[index.shards[image]], index.offsets[image]
     raise InputError(f"{path} {fault}, in the record at byte {offset:,}. Copy or prepare the set again.")

@@ -10,11 +10,14 @@ import pytest
 
 from dbiased_jax import Predictor
 from dbiased_jax.datasets import generated
+from dbiased_jax.datasets.tensorflow_runtime import tensorflow
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.locks import sole_writer
 from dbiased_jax.runs.checkpoints import Checkpoints
 from dbiased_jax.runs.run import Run
+from dbiased_jax.training import loop
 from dbiased_jax.training.feed import Feed
+from dbiased_jax.training.step import make_train_step
 from tests.builders import command, flags_of, random_boxes, read_lines, write_lines
 
 SHORT = {
@@ -55,7 +58,10 @@ def test_a_run_records_its_results_and_no_absolute_path(finished):
     assert losses[-1] < 0.6 * losses[0]
     assert record["step"] == max(record["history"]["val/Mean"], key=lambda entry: entry[1])[0]
     [events] = (finished / "tensorboard").iterdir()
-    assert b"loss/kl" in events.read_bytes() and b"val/mR_at_50" in events.read_bytes()
+    read = tensorflow().compat.v1.train.summary_iterator(str(events))
+    scalars = {(value.tag, event.step): value.simple_value for event in read for value in event.summary.value}
+    assert scalars["loss/total", 60] == pytest.approx(losses[-1], abs=1e-4)
+    assert {("loss/kl", 20), ("val/mR_at_50", 40)} <= set(scalars)
     files = [path for path in finished.rglob("*") if path.is_file()]
     assert not [path for path in files if str(finished.parent).encode() in path.read_bytes()]
 
@@ -142,11 +148,57 @@ def test_a_moved_run_and_its_export_predict_without_the_data_and_score_the_same(
         assert scored[name] == pytest.approx(tested[name])
 
 
-def test_a_damaged_checkpoint_is_named(copied, capsys):
-    for path in (copied / "checkpoints").rglob("d/*"):
+def test_a_damaged_checkpoint_is_named_and_the_run_goes_on_from_the_one_before(finished, copied, capsys):
+    damaged = copied / "checkpoints/latest/60"
+    for path in damaged.rglob("d/*"):
         path.write_bytes(path.read_bytes()[:-20])
-    assert command("evaluate", "--workdir", copied) == 1
-    assert "cannot read the checkpoint in" in capsys.readouterr().err
+    assert command("evaluate", "--workdir", copied, "--checkpoint", "latest") == 1
+    assert f"cannot read the checkpoint in {damaged}" in capsys.readouterr().err
+    assert train(copied, train__steps=70) == 1
+    assert "remove that folder to go back to step 40" in capsys.readouterr().err
+    assert Run.open(copied).config.train.steps == 60
+
+    shutil.rmtree(damaged)
+    assert train(copied) == 0
+    for series in ("latest", "best"):
+        np.testing.assert_equal(
+            *(Checkpoints(run, series).restore("variables") for run in (copied, finished))
+        )
+
+
+def test_best_weights_from_after_the_last_save_are_not_tested(copied):
+    best = Checkpoints(copied, "best")
+    expected = metrics_of(copied / "metrics.json")
+    best.save(80, variables=jax.tree.map(np.zeros_like, best.restore("variables")))
+    assert train(copied) == 0
+    assert metrics_of(copied / "metrics.json") == expected
+
+
+def test_an_update_that_overflows_with_a_finite_loss_is_not_saved(copied, monkeypatch, capsys):
+    def overflowing(*arguments):
+        step = make_train_step(*arguments)
+
+        def overflow(state, batch, clock):
+            state, scalars = step(state, batch, clock)
+            return jax.tree.map(lambda leaf: np.asarray(leaf) + np.inf, state), scalars
+
+        return overflow
+
+    monkeypatch.setattr(loop, "make_train_step", overflowing)
+    assert train(copied, train__steps=61) == 1
+    assert "not finite after step 61. The weights of step 60 are kept" in capsys.readouterr().err
+    assert Checkpoints(copied, "latest").step == 60
+
+
+def test_a_damaged_record_stops_training_which_goes_on_once_it_is_mended(copied, capsys):
+    [path] = copied.glob("data/*-train.tfrecord*")
+    content = path.read_bytes()
+    path.write_bytes(content[::-1])
+    assert train(copied, train__steps=62) == 1
+    assert f"{path} is damaged, in the record at byte" in capsys.readouterr().err
+    assert Checkpoints(copied, "latest").step == 60
+    path.write_bytes(content)
+    assert train(copied, train__steps=62) == 0
 
 
 def test_images_of_any_size_train_and_predict_with_no_pair_dropped(tmp_path):
