@@ -1,5 +1,8 @@
 """Refuses features that do not fit their image, each other, or 16 bits."""
 
+import math
+from collections.abc import Mapping
+
 import numpy as np
 
 from dbiased_jax.datasets.records import MAX_FEATURE_BYTES, Example, RowShapes, stored_type
@@ -15,24 +18,31 @@ def check_features(example: Example, origin: FeatureOrigin, expected: RowShapes 
         for field in ("detection_boxes", "detection_logits"):
             if field not in arrays:
                 raise InputError(f"{where}: there are detections but no {field}. Add it.")
-    size = sum(values.size * np.dtype(stored_type(field)).itemsize for field, values in arrays.items())
-    if size > MAX_FEATURE_BYTES:
-        raise InputError(
-            f"{where}: the arrays would take {size:,} bytes; the limit is {MAX_FEATURE_BYTES:,}. "
-            "Give fewer boxes, or narrower features."
-        )
+    check_limits({field: values.shape for field, values in arrays.items()}, where)
     for field, shape in _shapes(example, origin).items():
         if field in arrays:
             _check_array(arrays[field], field, shape, f"{where}, {field}")
     if (detections := arrays.get("detection_boxes")) is not None:
-        if len(detections) > MAX_BOXES:
-            raise InputError(f"{where}: {len(detections):,} detections pass the limit of {MAX_BOXES:,}.")
         if len(inverted := np.flatnonzero((detections[:, 2:] < detections[:, :2]).any(axis=1))):
             raise InputError(f"{where}, detection_boxes[{inverted[0]}]: inverted. Give x1, y1, x2, y2.")
         if detections.size and detections.max() < 2 < min(example.graph.size or (0,)) and detections.any():
             raise InputError(f"{where}, detection_boxes: these seem to be fractions. Give pixels.")
     if expected is not None:
         check_row_shapes(example.features.row_shapes(), expected, where)
+
+
+def check_limits(shapes: Mapping[str, tuple[int, ...]], where: str) -> None:
+    """Takes only shapes, so that a file can be refused before it is unpacked."""
+    size = sum(math.prod(shape) * np.dtype(stored_type(field)).itemsize for field, shape in shapes.items())
+    if size > MAX_FEATURE_BYTES:
+        raise InputError(
+            f"{where}: the arrays would take {size:,} bytes; the limit is {MAX_FEATURE_BYTES:,}. "
+            "Give fewer boxes, or narrower features."
+        )
+    if (detections := (shapes.get("detection_boxes") or (0,))[0]) > MAX_BOXES:
+        raise InputError(
+            f"{where}: {detections:,} detections; the limit is {MAX_BOXES:,}. Keep the best ones."
+        )
 
 
 def check_row_shapes(found: RowShapes, expected: RowShapes, where: str) -> None:

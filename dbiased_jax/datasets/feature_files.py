@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from dbiased_jax import array_files
+from dbiased_jax.datasets.feature_checks import check_limits
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.formats import names, typed_json
@@ -33,16 +34,17 @@ class FeatureFiles:
 
     def features(self, graphs: Sequence[SceneGraph]) -> Iterator[ImageFeatures]:
         for graph in graphs:
-            arrays = array_files.load(self._paths[graph.id])
-            if unknown := [key for key in arrays if key not in _KEYS]:
+            shapes = {key: header.shape for key, header in array_files.headers(self._paths[graph.id]).items()}
+            if unknown := [key for key in shapes if key not in _KEYS]:
                 hint = names.suggestion(unknown[0], _KEYS) or f" The keys are {', '.join(_KEYS)}."
                 raise InputError(f"{self.where(graph)}: unknown array {unknown[0]!r}.{hint}")
-            if graph.id in self._unsized and arrays.keys() & {"feature_map", "detection_boxes"}:
+            if graph.id in self._unsized and shapes.keys() & {"feature_map", "detection_boxes"}:
                 raise InputError(
                     f"{self.where(graph)}: a map or detections need the image's size. "
                     f"State the width and height of {graph.id!r}."
                 )
-            yield ImageFeatures(**arrays)
+            check_limits(shapes, self.where(graph))
+            yield ImageFeatures(**array_files.load(self._paths[graph.id]))
 
 
 def _locate(folder: Path, graphs: Sequence[SceneGraph]) -> dict[str, Path]:

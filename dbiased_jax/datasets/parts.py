@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -72,7 +73,7 @@ class Receipt:
 
 @dataclasses.dataclass(frozen=True)
 class _Begun:
-    """Written with a part's first record, so that a later attempt can take up the records."""
+    """Written when a part's file is opened, so that a later attempt can take up the records."""
 
     inputs: str
     row_shapes: dict[str, tuple[int, ...]]
@@ -121,15 +122,13 @@ class PartFiles:
         self._beside(part, "json").unlink(missing_ok=True)
         # Taken first, so that a file that changes meanwhile does not pass for the one that was read.
         inputs = self._inputs(part)
-        examples = self._examples(part, self._salvaged(part, inputs))
+        examples = self._checked(self._examples(part, self._salvaged(part, inputs)), row_shapes)
+        first = next(examples)  # Files that are all alike in a fault are refused before TensorFlow starts.
+        row_shapes = first.features.row_shapes()
         content, rows, size = hashlib.sha256(), [], 0
         with tensorflow().io.TFRecordWriter(str(self._path(part))) as file:
-            for example in examples:
-                if source := self._source:
-                    check_features(example, source.origin, row_shapes, source.where(example.graph))
-                row_shapes = example.features.row_shapes()
-                if not rows:
-                    manifests.write(self._beside(part, "begun"), _Begun(inputs, row_shapes))
+            manifests.write(self._beside(part, "begun"), _Begun(inputs, row_shapes))
+            for example in itertools.chain([first], examples):
                 record = records.encode(example)
                 file.write(record)
                 content.update(record)
@@ -140,7 +139,7 @@ class PartFiles:
         with self._path(part).open("ab") as stored:
             os.fsync(stored)
         self._beside(part, "earlier").unlink(missing_ok=True)
-        receipt = Receipt(inputs, content.hexdigest(), size, dict(row_shapes or {}))
+        receipt = Receipt(inputs, content.hexdigest(), size, row_shapes)
         index = Index.join(rows)
         array_files.save(self._beside(part, "npz"), vars(index))
         manifests.write(self._beside(part, "json"), receipt)
@@ -170,6 +169,15 @@ class PartFiles:
             yield from map(records.Example, graphs)
         else:
             yield from map(records.Example, graphs, self._source.features(graphs))
+
+    def _checked(
+        self, examples: Iterable[records.Example], row_shapes: records.RowShapes | None
+    ) -> Iterator[records.Example]:
+        for example in examples:
+            if source := self._source:
+                check_features(example, source.origin, row_shapes, source.where(example.graph))
+            row_shapes = example.features.row_shapes()
+            yield example
 
     def _inputs(self, part: Part) -> str:
         source = self._source

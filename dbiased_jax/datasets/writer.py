@@ -136,6 +136,8 @@ def _with_others(
 def _naming_write_errors(staging: Staging) -> Iterator[None]:
     try:
         yield
+    except (InputError, KeyboardInterrupt):  # Testing them against the next line would start TensorFlow.
+        raise
     except (OSError, tensorflow().errors.OpError) as error:
         cause = error if isinstance(error, OSError) else error.message
         raise InputError(

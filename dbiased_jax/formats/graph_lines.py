@@ -90,7 +90,7 @@ def from_record(
 
 def _array_as_list(value: Any) -> Any:
     if (plain := np.asarray(value).tolist()) is value or isinstance(plain, np.generic):
-        raise TypeError(f"cannot read a {type(value).__name__}")
+        raise TypeError(f"cannot read a value of type {type(value).__name__}")
     return plain
 
 

@@ -72,7 +72,8 @@ def decode(text: str, kind: type[T], where: str, faults: Faults) -> T | None:
 def _parse(text: str, where: str) -> Any:
     try:
         value = json.loads(text)
-        json.dumps(value, ensure_ascii=False).encode()  # Fails for text that could never be written out.
+        if "\\ud" in text or "\\uD" in text:
+            json.dumps(value, ensure_ascii=False).encode()  # Fails for text that could never be written out.
     except json.JSONDecodeError as error:
         if not text.strip():
             raise InputError(f"{where}: empty.") from None

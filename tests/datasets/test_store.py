@@ -148,8 +148,10 @@ def test_a_users_own_arrays_are_imported(prepare_with, tmp_path):
     [
         ({"box_features": np.ones((3, 5))}, "3.npz, box_features: has shape (3, 5); expected (2, width)"),
         ({"box_features": np.ones((2, 6))}, "(6,) here, but rows of shape (5,) for earlier images"),
-        ({"box_features": np.full((2, 5), np.nan)}, "3.npz, box_features: holds NaN"),
-        ({"box_features": np.full((2, 5), 1e6)}, "beyond ±65504"),
+        ({"box_features": [[0] * 5, [0, 0, np.nan, 0, 0]]}, "3.npz, box_features: holds NaN at [1, 2]"),
+        ({"box_features": np.full((2, 5), -np.inf)}, "holds -inf, which is beyond"),
+        ({"box_features": np.full((2, 5), 65_520)}, "holds 65520, which is beyond ±65504"),
+        ({"box_logits": np.ones((2, 1))}, "box_logits: has one column"),
         ({"box_features": np.full((2, 5), None)}, "3.npz: not a readable .npz file of plain arrays"),
         ({"box_features": np.full((2, 5), "1")}, "Give numbers"),
         ({"pair_features": None}, "pair_features: absent here"),
