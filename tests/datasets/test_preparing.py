@@ -100,7 +100,7 @@ def test_missing_shards_are_named(tmp_path, out, capsys):
     for number in (0, 2, 6):
         assert command("prepare", source, "--out", out, "--shard", f"{number}/8") == 0
     assert "Shards still missing, of 8: 1,3-5,7." in capsys.readouterr().err
-    with pytest.raises(InputError, match="not fully prepared yet. Shards still missing, of 8: 1,3-5,7"):
+    with pytest.raises(InputError, match=r"not fully prepared yet\. Shards still missing, of 8: 1,3-5,7"):
         PreparedSet(out)
 
 
@@ -364,6 +364,15 @@ def test_a_read_only_folder_is_named(unbroken, verb, capsys):
     assert "Permission denied" in error and str(folder / "out") in error
 
 
+@pytest.fixture
+def whole(unbroken, out):
+    """Not from `scenes`, which other modules share, and which must not be made of short parts."""
+    out.mkdir()
+    for name, content in unbroken.items():
+        (out / name).write_bytes(content)
+    return out
+
+
 def rewrite(path, **changes):
     array_files.save(path, array_files.load(path) | changes)
 
@@ -380,15 +389,15 @@ def rewrite(path, **changes):
         lambda path: rewrite(path, **{key: values + 99 for key, values in array_files.load(path).items()}),
     ],
 )
-def test_damaged_indexes_and_statistics_are_named(scenes, out, name, damage):
-    damage(shutil.copytree(scenes.folder, out) / name)
+def test_damaged_indexes_and_statistics_are_named(whole, name, damage):
+    damage(whole / name)
     with pytest.raises(InputError, match=f"{name} is damaged: .*prepare the set again"):
-        PreparedSet(out).index(["train"])
-        PreparedSet(out).statistics(["train"])
+        PreparedSet(whole).index(["train"])
+        PreparedSet(whole).statistics(["train"])
 
 
-def test_a_vocabulary_that_lost_names_is_noticed(scenes, out):
-    path = shutil.copytree(scenes.folder, out) / "vocabulary.json"
+def test_a_vocabulary_that_lost_names_is_noticed(whole):
+    path = whole / "vocabulary.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"objects": ["one"]}))
     with pytest.raises(InputError, match=r"does not fit vocabulary\.json"):
-        PreparedSet(out).statistics(["train"])
+        PreparedSet(whole).statistics(["train"])
