@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import math
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,7 +18,6 @@ from dbiased_jax.config import loading
 from dbiased_jax.datasets.packing import pack
 from dbiased_jax.graphs import ordered_pairs
 from dbiased_jax.inference.engine import Engine
-from dbiased_jax.inference.forward import PAIRS_PER_CHUNK
 from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.metrics.ranking import PairScores, top_relations
 from dbiased_jax.metrics.scorer import Scorer
@@ -66,7 +66,7 @@ def step(encoder: str, task: str, union_given: bool = True) -> Work:
     return Work(call, flops)
 
 
-def inference(encoder: str, union_given: bool = True) -> Work:
+def inference(encoder: str, union_given: bool = True, images: int = 1) -> Work:
     config, random = loading.load(f"vg150:{encoder},sgdet"), np.random.default_rng(0)
     vocabulary = workloads.vocabulary_for(config)
     example = workloads.random_example(workloads.DETECTIONS, vocabulary, random, "sgdet", union_given)
@@ -75,16 +75,22 @@ def inference(encoder: str, union_given: bool = True) -> Work:
     variables = engine.place(make_initializer(run)(0).variables)
 
     def call() -> None:
-        [(_, scores)] = engine.score_pairs(variables, [example])
-        top_relations(scores, 100)
+        for _, scores in engine.score_pairs(variables, [example] * images):
+            top_relations(scores, 100)
 
+    if images > 1:
+        return Work(call)
     shares = [[run.inputs.view(example)]]
     shape = engine.shape(shares)
     batch = jax.tree.map(lambda values: values[0], pack(shares, shape, run.inputs))
 
     def loop_length(loop: Any) -> int:
         is_over_chunks = any(output.aval.shape[:1] == (shape.pairs,) for output in loop.outvars)
-        return shape.pairs // PAIRS_PER_CHUNK if is_over_chunks else workloads.DETECTIONS
+        return (
+            shape.pairs // math.gcd(shape.pairs, engine.forward.keywords["chunk"])
+            if is_over_chunks
+            else workloads.DETECTIONS
+        )
 
     return Work(call, product_flops(jax.make_jaxpr(engine.forward)(variables, batch).jaxpr, loop_length))
 
@@ -157,6 +163,12 @@ ROWS = (
     _row(f"Inference, Motifs{POOLED}", None, None, (inference, "motifs", False)),
     _row(f"Inference, Transformer{POOLED}", None, None, (inference, "transformer", False)),
 )
+STREAMED_IMAGES = 1000
+ACCELERATOR_ROWS = (
+    _row(
+        f"Inference, Motifs, 1,000 images{POOLED}", None, None, (inference, "motifs", False, STREAMED_IMAGES)
+    ),
+)
 
 
 def measure(_: Path) -> Iterator[dict[str, Any]]:
@@ -165,7 +177,8 @@ def measure(_: Path) -> Iterator[dict[str, Any]]:
     peak = timing.peak_flops(unit)
     device = jax.devices()[0].device_kind
     print(f"Device: {device}. One unit: {unit:.3f} s. Peak: {peak / 1e9:,.0f} GFLOP/s.", file=sys.stderr)
-    for row in tqdm(ROWS, disable=None, leave=False):
+    rows = ROWS if jax.default_backend() == "cpu" else ROWS + ACCELERATOR_ROWS
+    for row in tqdm(rows, disable=None, leave=False):
         seconds, flops = max(_timed(setup()) for setup in row.setups)
         yield {
             "work": row.work,

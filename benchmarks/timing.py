@@ -1,9 +1,11 @@
 """Clocks, and the two yardsticks of a run: the unit of time and the machine's peak rate."""
 
+import functools
 import statistics
 import time
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -31,5 +33,11 @@ def unit_seconds() -> float:
 
 def peak_flops(unit: float) -> float:
     """The rate of that product, in NumPy or on JAX's first device, whichever is higher."""
-    left, right = (jnp.ones(shape) for shape in _UNIT_SHAPES)
-    return UNIT_FLOPS / min(unit, warm_seconds(lambda: (left @ right).block_until_ready()))
+    left, right = (jax.random.normal(jax.random.key(0), shape) / 64 for shape in _UNIT_SHAPES)
+    # One product takes an accelerator little longer than launching it does.
+    repeats = 1 if jax.default_backend() == "cpu" else 50
+
+    def products() -> None:
+        functools.reduce(jnp.matmul, [right] * repeats, left).block_until_ready()
+
+    return UNIT_FLOPS / min(unit, warm_seconds(products) / repeats)

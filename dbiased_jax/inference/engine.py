@@ -1,8 +1,9 @@
 """Runs a model over a stream of images, in few compiled shapes and flat memory."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -20,20 +21,27 @@ from dbiased_jax.runs.weights import Variables
 SMALL = Shape(images=1, objects=80, pairs=10 * PAIRS_PER_CHUNK)
 _OBJECTS_PER_IMAGE = 8
 _MAP_GRAIN = 8
+_ACCELERATOR_CHUNK = 4 * SMALL.pairs
 
 Share = list[tuple[Example, Sample]]
+Result = TypeVar("Result")
 
 
 class Engine:
     def __init__(self, run: Run, devices: Sequence[Any] | None = None) -> None:
         self.run = run
         self._devices = list(devices or jax.local_devices())
-        self.forward = functools.partial(forward, run.model(), run.classifier)
+        images, detects = run.config.evaluate.batch_size, run.config.task == "sgdet"
+        objects_per_image, chunk = _OBJECTS_PER_IMAGE, PAIRS_PER_CHUNK
+        # An accelerator pays for each turn of a loop, however little that holds. Given pair features take
+        # 52 MB an image, so there the transfer decides, and large batches would only cost memory.
+        if self._devices[0].platform != "cpu" and not run.inputs.row_shape("pair_features"):
+            objects_per_image, chunk = SMALL.objects if detects else 2 * objects_per_image, _ACCELERATOR_CHUNK
+        objects = max(SMALL.objects, objects_per_image * images)
+        pairs = objects * (SMALL.objects if detects else 32)
+        self._room = Shape(images, objects, -(-pairs // chunk) * chunk)
+        self.forward = functools.partial(forward, run.model(), run.classifier, chunk=chunk)
         self._forward = jax.pmap(self.forward, in_axes=(None, 0), devices=self._devices)
-        images = run.config.evaluate.batch_size
-        objects = max(SMALL.objects, _OBJECTS_PER_IMAGE * images)
-        pairs = objects * (SMALL.objects if run.config.task == "sgdet" else 32)
-        self._room = Shape(images, objects, -(-pairs // PAIRS_PER_CHUNK) * PAIRS_PER_CHUNK)
 
     def place(self, variables: Variables) -> Variables:
         """Copies weights to the devices, so that `score_pairs` need not do so at each call."""
@@ -42,17 +50,16 @@ class Engine:
     def score_pairs(
         self, variables: Variables, examples: Iterable[Example]
     ) -> Iterator[tuple[Example, PairScores]]:
-        """Every ordered pair of every image, in order. Devices work on one batch while the last is read."""
+        """Every ordered pair of every image, in order. Packing, the devices and the caller work side by side."""
         variables = self.place(variables)
-        pending: Iterable[tuple[Example, PairScores]] = ()
-        for number, shares in enumerate(self._batches(examples)):
-            samples = [[sample for _, sample in share] for share in shares]
-            outputs = self._forward(
-                variables, pack(samples, self.shape(samples, number == 0), self.run.inputs)
-            )
-            yield from pending
-            pending = _unpack(shares, outputs)
-        yield from pending
+        planned = (
+            (shares, self.shape(_samples(shares), number == 0))
+            for number, shares in enumerate(self._batches(examples))
+        )
+        packed = _one_ahead(lambda shares, shape: pack(_samples(shares), shape, self.run.inputs), planned)
+        launched = ((shares, self._forward(variables, batch)) for shares, batch in packed)
+        for shares, outputs in _one_ahead(lambda _, outputs: jax.device_get(outputs), launched):
+            yield from _unpack(shares, outputs)
 
     def shape(self, shares: Sequence[Sequence[Sample]], may_be_small: bool = True) -> Shape:
         images, objects, pairs = np.max([_needs(share) for share in shares], axis=0).tolist()
@@ -89,6 +96,25 @@ class Engine:
             yield shares + [[]] * (len(self._devices) - len(shares))
 
 
+def _one_ahead(
+    work: Callable[[list[Share], Any], Result], batches: Iterable[tuple[list[Share], Any]]
+) -> Iterator[tuple[list[Share], Result]]:
+    """Works on the next batch in a thread, while the caller has this one."""
+    with ThreadPoolExecutor(max_workers=1) as worker:
+        pending = []
+        for shares, given in batches:
+            pending.append((shares, worker.submit(work, shares, given)))
+            if len(pending) > 1:
+                shares, done = pending.pop(0)
+                yield shares, done.result()
+        for shares, done in pending:
+            yield shares, done.result()
+
+
+def _samples(shares: list[Share]) -> list[list[Sample]]:
+    return [[sample for _, sample in share] for share in shares]
+
+
 def _needs(samples: Sequence[Sample]) -> tuple[int, int, int]:
     return (
         len(samples),
@@ -98,7 +124,7 @@ def _needs(samples: Sequence[Sample]) -> tuple[int, int, int]:
 
 
 def _unpack(shares: list[Share], outputs: Outputs) -> Iterator[tuple[Example, PairScores]]:
-    for share, labels, scores, probabilities in zip(shares, *jax.device_get(outputs), strict=True):
+    for share, labels, scores, probabilities in zip(shares, *outputs, strict=True):
         for example, sample in share:
             objects, pairs = len(sample.boxes), len(sample.pairs)
             boxes = sample.boxes

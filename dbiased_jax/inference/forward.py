@@ -12,6 +12,7 @@ from dbiased_jax.models.scene_graph_model import SceneGraphModel
 from dbiased_jax.runs.weights import Variables
 
 PAIRS_PER_CHUNK = 640
+"""What suits a CPU's cache."""
 
 
 class Outputs(NamedTuple):
@@ -20,11 +21,13 @@ class Outputs(NamedTuple):
     probabilities: Float[Array, "pairs predicates+1"]
 
 
-def forward(model: SceneGraphModel, classifier: str, variables: Variables, batch: Batch) -> Outputs:
+def forward(
+    model: SceneGraphModel, classifier: str, variables: Variables, batch: Batch, chunk: int = PAIRS_PER_CHUNK
+) -> Outputs:
     """Pairs go through in chunks: memory stays small however many there are, and padding costs nothing."""
     scene: Any = model.apply(variables, batch, method="encode")
     room = len(batch.pairs.mask)
-    chunk = math.gcd(room, PAIRS_PER_CHUNK)
+    chunk = math.gcd(room, chunk)
 
     def classify_chunk(number: Array, logits: Array) -> Array:
         pairs = jax.tree.map(

@@ -49,7 +49,7 @@ class FrequencyTable:
     def rows(self, *, subjects: Int[Array, " pairs"], objects: Int[Array, " pairs"]) -> Int[Array, " pairs"]:
         wanted = subjects * self.object_classes + objects
         keys = jnp.asarray(np.append(self.keys, self.object_classes**2), jnp.int32)
-        rows = jnp.searchsorted(keys, wanted)
+        rows = jnp.searchsorted(keys, wanted, method="scan_unrolled")
         return jnp.where(keys[rows] == wanted, rows, len(self.keys))
 
     def summed_over_predicates(self) -> Float[np.ndarray, "object_classes object_classes"]:

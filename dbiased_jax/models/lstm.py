@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dbiased_jax.models.labelling import best_class
-from dbiased_jax.models.layers import ClassEmbedding, Columns, Initializer, Linear, uniform
+from dbiased_jax.models.layers import ClassEmbedding, Columns, Initializer, Linear, join, uniform
 from dbiased_jax.models.recurrence import Traversal, recur, recur_with_labels, take
 
 _GATES_BEFORE_FORGET = 3
@@ -69,12 +69,19 @@ class TwoWayLSTM(nn.Module):
     def __call__(
         self, inputs: Columns, passes: tuple[Traversal, Traversal]
     ) -> Float[Array, "objects 2*width"]:
-        states = []
+        walks = []
         for name, traversal in zip(("first", "second"), passes, strict=True):
             sources = traversal.sources.shape[1]
             gates = Gates(self.width, sources, highway=self.tree, orthogonal=self.tree, name=name)
-            states.append(recur(*gates(inputs), jnp.ones((1, 1)), traversal))
-        return jnp.concat(states, axis=1)
+            walks.append((*gates(inputs), traversal.order, traversal.sources))
+
+        def walk(blocks: Array, kernel: Array, order: Array, sources: Array) -> Array:
+            return recur(blocks, kernel, jnp.ones((1, 1)), passes[0]._replace(order=order, sources=sources))
+
+        # An accelerator pays for each turn of a loop, so there the two chains share one. A CPU is slowed by that.
+        if self.tree or jax.default_backend() == "cpu":
+            return join(*(walk(*arguments) for arguments in walks))
+        return join(*jax.vmap(walk)(*map(jnp.stack, zip(*walks, strict=True))))
 
 
 class LabelDecoder(nn.Module):
