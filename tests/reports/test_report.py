@@ -37,6 +37,7 @@ LATEX = {
     r"[*]\q{--&": r"{[}{*}{]}\textbackslash{}q\{-{}-\&",
 }
 NAMES = tuple(LATEX)
+CLASSES = ("<b>", "=1+1 a_b%", '$x$ a|b "猫"')
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 
 
@@ -74,7 +75,7 @@ def odd(tmp_path_factory):
     sweep = tmp_path_factory.mktemp("odd")
     for number, name in enumerate(NAMES):
         fields = {"loss__kl_weight": number % 2, "model__encoder": NAMES[number // 2]}
-        run = run_of(0, number, names=NAMES, objects=NAMES[:3], scores={"caveats": (name,)}, **fields)
+        run = run_of(0, number, names=NAMES, objects=CLASSES, scores={"caveats": (name,)}, **fields)
         save(run, sweep / f"{number}/seed-0")
     rows = tuple(RowLayout(name, str(n), (0,), NAMES[0] if n else None) for n, name in enumerate(NAMES))
     Layout((TableLayout("../<b> $x$", rows),)).write(sweep)
@@ -91,7 +92,7 @@ def test_names_stay_text_in_the_page_its_charts_and_its_drawings(odd):
             assert name in page.texts(place), place
         assert f"{name} (10)" in page.texts("chart")
         assert f"{name}: {name}" in page.texts("notes")
-    assert set(page.texts("graph", "object")) == set(NAMES[:3])
+    assert set(page.texts("graph", "object")) == set(CLASSES)
     assert "encoder=$x$" in page.texts("legend")
     marked = [set(page.texts("graph", verdict)) for verdict in ("right", "wrong", "unannotated")]
     assert marked == [{"✓ <b>"}, {"✗ a_b%"}, {"? $x$"}]

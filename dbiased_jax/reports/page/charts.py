@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import io
 import math
 import re
@@ -189,7 +188,7 @@ def mean_frontier(group: Group) -> Frontier:
 def curves(group: Group, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The steps that all runs recorded, thinned if they are many, and each run's values there."""
     records = [dict(run.history.get(name, ())) for run in group.runs]
-    steps = np.array(sorted(functools.reduce(set.intersection, map(set, records))), int)
+    steps = np.array(sorted(set(records[0]).intersection(*records)), int)
     steps = steps[np.linspace(0, len(steps) - 1, min(len(steps), _CURVE_POINTS)).round().astype(int)]
     return steps, np.array([[record[step] for step in steps.tolist()] for record in records])
 

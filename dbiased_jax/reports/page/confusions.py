@@ -34,7 +34,7 @@ class Confusions:
 def confusions_of(table: Table, group: Group) -> Confusions:
     scores = table.first_run.scores
     ids = {name: id_ for id_, name in enumerate(scores.per_predicate, 1)}
-    counts = sum(run.outcomes.confusions() for run in group.runs) / np.float64(len(group.runs))
+    counts = np.mean([run.outcomes.confusions() for run in group.runs], axis=0)
     names = list(table.relation_counts)[:_NAMED_PREDICATES]
     unnamed, tail = set(ids).difference(names), set(scores.tail_predicates)
     pools = {
