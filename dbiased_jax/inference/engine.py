@@ -50,7 +50,7 @@ class Engine:
     def score_pairs(
         self, variables: Variables, examples: Iterable[Example]
     ) -> Iterator[tuple[Example, PairScores]]:
-        """Every ordered pair of every image, in order. Packing, the devices and the caller work side by side."""
+        """Every ordered pair of every image, in order. Packing, devices and caller work side by side."""
         variables = self.place(variables)
         planned = (
             (shares, self.shape(_samples(shares), number == 0))

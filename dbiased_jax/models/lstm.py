@@ -78,7 +78,7 @@ class TwoWayLSTM(nn.Module):
         def walk(blocks: Array, kernel: Array, order: Array, sources: Array) -> Array:
             return recur(blocks, kernel, jnp.ones((1, 1)), passes[0]._replace(order=order, sources=sources))
 
-        # An accelerator pays for each turn of a loop, so there the two chains share one. A CPU is slowed by that.
+        # An accelerator pays for each turn of a loop, so there two chains share one. That slows a CPU.
         if self.tree or jax.default_backend() == "cpu":
             return join(*(walk(*arguments) for arguments in walks))
         return join(*jax.vmap(walk)(*map(jnp.stack, zip(*walks, strict=True))))
