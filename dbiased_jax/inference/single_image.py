@@ -109,11 +109,13 @@ def _pack(image: Arrays, room: int) -> Batch:
     scale = jnp.minimum(SHORT_SIDE / size.min(), long_side_limit(SHORT_SIDE) / size.max())
     mask = jnp.arange(room) < count
 
-    def per_object(name: str) -> Any:
-        return _resized(image[name], count, room) if name in image else None
+    def scaled(name: str) -> Array:
+        # Masking after the product keeps XLA from fusing it into later sums, which would round differently.
+        # Motifs orders boxes by their centres, so the last bit decides between boxes that share one.
+        return _resized(image[name] * scale, count, room)
 
     def or_zeros(name: str, dtype: Any, *row_shape: int) -> Array:
-        return per_object(name) if name in image else jnp.zeros((room, *row_shape), dtype)
+        return _resized(image[name], count, room) if name in image else jnp.zeros((room, *row_shape), dtype)
 
     # The pairs of the first boxes keep their order among those of the whole room.
     candidates = jnp.asarray(ordered_pairs(max(room, 2)))
@@ -131,13 +133,13 @@ def _pack(image: Arrays, room: int) -> Batch:
             map_sizes=None if feature_map is None else jnp.array([feature_map.shape[1::-1]], jnp.float32),
         ),
         Objects(
-            boxes=per_object("boxes") * scale,
+            boxes=scaled("boxes"),
             image=(~mask).astype(jnp.int32),
             mask=mask,
             labels=or_zeros("labels", jnp.int32),
             features=or_zeros("features", jnp.float16, 0),
             logits=or_zeros("logits", jnp.float16, 1),
-            class_boxes=per_object("class_boxes") * scale if "class_boxes" in image else None,
+            class_boxes=scaled("class_boxes") if "class_boxes" in image else None,
         ),
         Pairs(
             subjects=subjects,

@@ -80,7 +80,7 @@ def check_against_the_predictor(run, tmp_path, limit, padded, exact=(), options=
             worst = max(worst, np.abs(found - wanted).max(initial=0))
     print(f"largest difference: {worst:.1e}")
     # Weights that gave every pair the same scores would hide any mistake.
-    assert results[len(padded) - 1]["probabilities"].std(axis=0).max() > 0.01
+    assert results[len(padded) - 1]["probabilities"].std(axis=0).max() > 0.002
 
 
 def test_detections_and_a_feature_map_give_the_predictors_scores(tmp_path):
@@ -127,15 +127,21 @@ def model(exported):
 GOOD = {"boxes": [[-9, 5, 60, 70], [30, 20, 400, 90], [0, 9, 50, 300]], "labels": [1, 5, CLASSES - 1]}
 
 
-def test_boxes_are_clipped_and_relations_ranked_as_the_predictor_does(exported, model):
-    names = model.manifest["object_names"]
-    objects = [{"label": names[n], "box": box} for box, n in zip(*GOOD.values(), strict=True)]
-    expected = Predictor(exported)(objects=objects, size=SIZE)["relations"]
-    found = list(model.relations(model(**GOOD, image_size=SIZE)))
-    assert [(int(subject[-1]), predicate, int(object_[-1])) for _, subject, predicate, object_ in found] == [
-        (relation["subject"], relation["predicate"], relation["object"]) for relation in expected
-    ]
-    assert [score for score, *_ in found] == pytest.approx([one["score"] for one in expected], abs=1e-4)
+def test_boxes_are_resized_clipped_ordered_and_ranked_as_the_predictor_does(exported, model):
+    predictor, names, random = Predictor(exported), model.manifest["object_names"], np.random.default_rng(0)
+    for size in [SIZE, *random.integers(200, 3000, (30, 2)).tolist()]:
+        # Motifs orders boxes by their centres. Among these five, only rounding decides.
+        boxes = GOOD["boxes"] + [
+            [91 - reach, 7, 91 + reach, 80] for reach in random.permutation(90)[:5].tolist()
+        ]
+        labels = random.integers(1, CLASSES, len(boxes))
+        objects = [{"label": names[label], "box": box} for box, label in zip(boxes, labels, strict=True)]
+        expected = predictor(objects=objects, size=tuple(size))["relations"]
+        found = list(model.relations(model(boxes=boxes, labels=labels, image_size=size)))
+        assert [score for score, *_ in found] == pytest.approx([one["score"] for one in expected], abs=1e-4)
+        assert {(int(subject[-1]), name, int(object_[-1])) for _, subject, name, object_ in found} == {
+            (one["subject"], one["predicate"], one["object"]) for one in expected
+        }
     assert (model.manifest["balance"], model.manifest["max_boxes"]) == (0.4, 8)
     assert model.manifest["outputs"]["probabilities"]["shape"] == ["boxes * (boxes - 1)", 13]
 

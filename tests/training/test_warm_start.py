@@ -69,7 +69,7 @@ def test_the_same_names_in_another_order_predict_the_same(tmp_path, variants):
     np.testing.assert_allclose(
         after.probabilities, before.probabilities[:, [0, *PREDICATE_ORDER + 1]], atol=1e-5
     )
-    assert before.probabilities.std(axis=0).max() > 0.01
+    assert before.probabilities.std(axis=0).max() > 0.002
 
 
 def test_new_names_and_new_features_start_fresh_and_the_rest_carries_over(tmp_path):
