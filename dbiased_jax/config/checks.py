@@ -7,13 +7,14 @@ from ml_collections import ConfigDict
 from dbiased_jax.config.variants import ENCODERS
 from dbiased_jax.errors import InputError
 from dbiased_jax.graphs import TASKS
+from dbiased_jax.long_tail import REGULARIZERS, WEIGHTINGS
 
 _CHOICES = {
     "task": TASKS,
     "model.encoder": ENCODERS,
     "loss.method": ("dbiased", "single", "tde", "cogtree"),
-    "loss.weighting": ("none", "if", "isf", "ief"),
-    "loss.regularizer": ("head", "hard", "hard_logits", "tail"),
+    "loss.weighting": WEIGHTINGS,
+    "loss.regularizer": REGULARIZERS,
     "optimizer.name": ("adamw", "sgd"),
     "optimizer.schedule": ("cosine", "constant", "plateau"),
     "train.keep": ("best", "latest"),

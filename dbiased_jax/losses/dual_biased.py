@@ -7,10 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from dbiased_jax.graphs import BACKGROUND
+from dbiased_jax.long_tail import REGULARIZERS
 from dbiased_jax.losses.cross_entropy import cross_entropy
 from dbiased_jax.reductions import share_of_mean
-
-REGULARIZERS = ("head", "hard", "hard_logits", "tail")
 
 
 class DualLogits(NamedTuple):

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import ArrayLike, Float, Float32
 
-WEIGHTINGS = ("none", "if", "isf", "ief")
+from dbiased_jax.long_tail import WEIGHTINGS
 
 # IEF weights flatten near 1 / (1 - beta) samples. The paper's beta puts that at 7% of Visual Genome's
 # relations, and the usual 0.999 at 4% of VRD's.

@@ -54,7 +54,7 @@ class Run:
             raise InputError(f"{folder} holds no run. Name a folder that `dbiased train` has written.")
         manifest = manifests.read(folder / MANIFEST, _Manifest)
         return cls(
-            loading.from_fields(manifest.config, str(folder / MANIFEST)),
+            loading.from_stored(manifest.config, str(folder / MANIFEST)),
             vocabulary_file.read(folder / _VOCABULARY),
             Statistics(**array_files.load(folder / _STATISTICS)),
             manifest.inputs,
