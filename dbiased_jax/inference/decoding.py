@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Float
@@ -12,6 +13,8 @@ from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
 
 PerClass = Float[np.ndarray, " predicates+1"]
+Probabilities = TypeVar("Probabilities", bound=Any)
+"""A NumPy or JAX array, with a row for each pair."""
 
 
 def resolve_balance(run: Run, balance: Balance) -> float:
@@ -70,19 +73,16 @@ class Decoding:
         return cls(1 / weights, np.append(0, gains / gains[counts.argmax()]).astype(np.float32), balance)
 
     def __call__(self, scores: PairScores) -> PairScores:
-        return self.weigh(self.normalise(scores))
+        return dataclasses.replace(scores, probabilities=self.weigh(self.normalise(scores.probabilities)))
 
-    def normalise(self, scores: PairScores) -> PairScores:
+    def normalise(self, probabilities: Probabilities) -> Probabilities:
         if self.factors is None:
-            return scores
-        probabilities = scores.probabilities * self.factors
-        probabilities /= probabilities.sum(axis=1, keepdims=True)
-        return dataclasses.replace(scores, probabilities=probabilities)
+            return probabilities
+        scaled = probabilities * self.factors
+        return scaled / scaled.sum(axis=1, keepdims=True)
 
-    def weigh(self, scores: PairScores) -> PairScores:
-        if self.gains is None:
-            return scores
-        return dataclasses.replace(scores, probabilities=scores.probabilities * self.gains)
+    def weigh(self, probabilities: Probabilities) -> Probabilities:
+        return probabilities if self.gains is None else probabilities * self.gains
 
 
 class Dial:
@@ -92,5 +92,5 @@ class Dial:
         self._decodings = [Decoding.of(run, balance) for balance in BALANCES]
 
     def __call__(self, scores: PairScores) -> Iterator[PairScores]:
-        posterior = self._decodings[0].normalise(scores)
-        return (decoding.weigh(posterior) for decoding in self._decodings)
+        posterior = self._decodings[0].normalise(scores.probabilities)
+        return (dataclasses.replace(scores, probabilities=each.weigh(posterior)) for each in self._decodings)

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Int, Shaped
 
 from dbiased_jax import boxes
 from dbiased_jax.batch import Batch, Images, Objects, Pairs
@@ -93,13 +93,14 @@ def _score_in_room(run: Run, room: int, variables: Variables, image: Arrays) -> 
     corners = image["boxes"]
     if "class_boxes" in image:
         corners = _resized(image["class_boxes"], count, room)[jnp.arange(room), labels]
+    decoding = Decoding.of(run)
     per_pair = functools.partial(_resized, kept=count * (count - 1), rows=pair_rows(rows))
     return {
         "boxes": _resized(corners, count, rows),
         "labels": _resized(labels, count, rows),
         "scores": _resized(scores, count, rows),
         "pairs": per_pair(jnp.stack([batch.pairs.subjects, batch.pairs.objects], axis=1)),
-        "probabilities": per_pair(_decoded(probabilities, Decoding.of(run))),
+        "probabilities": per_pair(decoding.weigh(decoding.normalise(probabilities))),
     }
 
 
@@ -157,13 +158,3 @@ def _resized(values: Shaped[Array, "old ..."], kept: Int[Array, ""], rows: Any) 
     zero, others = jnp.zeros((), values.dtype), values.ndim - 1
     padded = jax.lax.pad(values, zero, [(0, rows - values.shape[0], 0)] + [(0, 0, 0)] * others)
     return jnp.where(jax.lax.broadcasted_iota(jnp.int32, padded.shape, 0) < kept, padded, zero)
-
-
-def _decoded(
-    probabilities: Float[Array, "pairs classes"], decoding: Decoding
-) -> Float[Array, "pairs classes"]:
-    if decoding.factors is None:
-        return probabilities
-    probabilities = probabilities * decoding.factors
-    probabilities /= probabilities.sum(axis=1, keepdims=True)
-    return probabilities if decoding.gains is None else probabilities * decoding.gains

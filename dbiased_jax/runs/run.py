@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from ml_collections import ConfigDict
 
 from dbiased_jax import array_files
-from dbiased_jax.config import loading
+from dbiased_jax.config import checks, loading
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.errors import InputError
@@ -53,10 +53,16 @@ class Run:
         if not (folder / MANIFEST).is_file():
             raise InputError(f"{folder} holds no run. Name a folder that `dbiased train` has written.")
         manifest = manifests.read(folder / MANIFEST, _Manifest)
+        config = loading.from_stored(manifest.config, str(folder / MANIFEST))
+        try:
+            checks.check(config)
+        except InputError as error:
+            raise InputError(f"{folder / MANIFEST}: {error}") from None
+        vocabulary = vocabulary_file.read(folder / _VOCABULARY)
         return cls(
-            loading.from_stored(manifest.config, str(folder / MANIFEST)),
-            vocabulary_file.read(folder / _VOCABULARY),
-            Statistics(**array_files.load(folder / _STATISTICS)),
+            config,
+            vocabulary,
+            _read_statistics(folder / _STATISTICS, vocabulary),
             manifest.inputs,
             manifest.data_fingerprint,
             manifest.best_balance,
@@ -120,3 +126,24 @@ class Run:
         )
         frequencies = FrequencyTable(object_classes, *self.statistics.log_frequencies(object_classes))
         return architecture.build(frequencies, vectors)
+
+
+def _read_statistics(path: Path, vocabulary: Vocabulary) -> Statistics:
+    arrays = array_files.load(path)
+    classes, predicates = len(vocabulary.objects) + 1, len(vocabulary.predicates) + 1
+    rows = np.size(arrays.get("triplets", ())) // 3
+    expected = {
+        "predicate_counts": ((predicates,), "fiu", np.inf),
+        "triplets": ((rows, 3), "iu", (classes, classes, predicates)),
+        "annotated": ((rows,), "iu", np.inf),
+        "overlapping": ((rows,), "iu", np.inf),
+    }
+    for name, (shape, kinds, bound) in expected.items():
+        values = arrays.get(name, np.array(None))
+        if not (
+            values.shape == shape and values.dtype.kind in kinds and ((values >= 0) & (values < bound)).all()
+        ):
+            raise InputError(
+                f"{path}: {name} is missing, damaged, or does not fit {_VOCABULARY}. Restore it from a copy."
+            )
+    return Statistics(**{name: arrays[name] for name in expected})

@@ -12,6 +12,7 @@ from flax import traverse_util
 from dbiased_jax import array_files
 from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.errors import InputError
+from dbiased_jax.models.architecture import WordVectors
 from dbiased_jax.runs.run import MANIFEST, Run
 
 WEIGHTS = "weights.npz"
@@ -29,11 +30,15 @@ def unflatten(arrays: Mapping[str, Any]) -> Variables:
     return traverse_util.unflatten_dict(dict(arrays), sep="/")
 
 
+def initial_variables(run: Run, seed: int, vectors: WordVectors | None = None) -> Variables:
+    batch = jax.tree.map(lambda values: jnp.asarray(values[0]), pack([[]], Shape(1, 1, 1), run.inputs))
+    # This generator compiles far faster than the default, which is unrolled for every parameter.
+    return dict(run.model(vectors).init(jax.random.key(seed, impl="rbg"), batch))
+
+
 def expected_arrays(run: Run) -> dict[str, jax.ShapeDtypeStruct]:
     """The shape and type of each of the model's variables. Nothing is computed."""
-    model = run.model()
-    batch = jax.tree.map(lambda values: values[0], pack([[]], Shape(1, 1, 1), run.inputs))
-    return flatten(jax.eval_shape(lambda: model.init(jax.random.key(0), jax.tree.map(jnp.asarray, batch))))
+    return flatten(jax.eval_shape(lambda: initial_variables(run, 0)))
 
 
 def load_variables(folder: Path, run: Run, series: str | None = None) -> Variables:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from dbiased_jax.config import loading
+from dbiased_jax.config import comparison, loading
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
@@ -18,14 +18,6 @@ from dbiased_jax.training.feed import Feed, training_splits
 
 # Eight epochs of a few dozen images would be too few updates to learn anything.
 LEAST_STEPS = 600
-
-_FREE_ON_RESUME = (
-    "data.path",
-    "train.steps",
-    "train.epochs",
-    "train.checkpoint_every",
-    "evaluate.batch_size",
-)
 
 
 def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
@@ -69,19 +61,8 @@ def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: 
         )
     before = loading.fields(stored.config) | paths.source_names(stored.config, workdir)
     now = loading.fields(config) | paths.source_names(config, Path())
-    derived = {"model.embedding_width": now["model.word_vectors"], "loss.cogtree": now["loss.cogtree_run"]}
-    free = {*_FREE_ON_RESUME, *(field for field, source in derived.items() if source)}
-    # Nothing derives these two, so there None is a setting of its own.
-    may_be_none = "data.max_detections", "evaluate.balance"
-    differences = [
-        f"\n  {field}: {before[field]!r} there, {value!r} here"
-        for field, value in now.items()
-        if field not in free and value != before[field] and (value is not None or field in may_be_none)
-    ]
-    if differences:
-        raise InputError(
-            f"{workdir} holds a run with another config. Choose another --workdir.{''.join(differences)}"
-        )
+    if differences := comparison.differences(before, now):
+        raise InputError(f"{workdir} holds a run with another config. Choose another --workdir.{differences}")
     asked = plan_run(config, prepared).config
     stored.config.train.steps, stored.config.train.epochs = asked.train.steps, asked.train.epochs
     stored.config.train.checkpoint_every = (

@@ -4,17 +4,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
 from dbiased_jax.batch import Batch
-from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.models.architecture import WordVectors
 from dbiased_jax.reductions import DEVICE_AXIS, total
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import Variables
+from dbiased_jax.runs.weights import Variables, initial_variables
 from dbiased_jax.training.objective import Losses, Weighting, make_objective
 from dbiased_jax.training.optimizer import learning_rate, make_optimizer
 
@@ -40,13 +38,11 @@ TrainStep = Callable[[TrainState, Batch, Clock], tuple[TrainState, Scalars]]
 
 def make_initializer(run: Run, vectors: WordVectors | None = None) -> Callable[[int], TrainState]:
     """A function of the seed."""
-    model, optimizer = run.model(vectors), make_optimizer(run.config.optimizer)
-    batch = jax.tree.map(lambda values: values[0], pack([[]], Shape(1, 1, 1), run.inputs))
+    optimizer = make_optimizer(run.config.optimizer)
 
     def initialize(seed: int) -> TrainState:
-        # This generator compiles far faster than the default, which is unrolled for every parameter.
-        variables = model.init(jax.random.key(seed, impl="rbg"), jax.tree.map(jnp.asarray, batch))
-        return TrainState(dict(variables), optimizer.init(variables["params"]))
+        variables = initial_variables(run, seed, vectors)
+        return TrainState(variables, optimizer.init(variables["params"]))
 
     return jax.jit(initialize)
 
