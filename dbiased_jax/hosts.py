@@ -125,13 +125,10 @@ def together() -> Iterator[None]:
     watcher = _failure_watcher()
     try:
         yield
+        barrier()  # The writer may yet fail.
     except (Exception, KeyboardInterrupt) as error:
-        lost = InputError("lost contact with another host. Start the job again to resume.")
-        cause = lost if isinstance(error, RuntimeError) and "Gloo" in str(error) else error
-        if not _report(cause):
+        if not _report(error):
             watcher.join()
-        if cause is lost:
-            raise lost from None
         raise
 
 

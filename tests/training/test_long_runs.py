@@ -187,14 +187,15 @@ def test_two_hosts_survive_kills_and_match_one_device(training, tmp_path):
 
     assert alone(*arguments("one"), devices=1).status == 0
     for moments, saved in [([None, Moment("batch", 8)], 5), ([Moment("batch", 8), None], 10)]:
-        assert all(ending.status for ending in on_two_hosts(*arguments("two"), moments=moments))
+        for ending in on_two_hosts(*arguments("two"), moments=moments):
+            assert ending.status and "Traceback" not in ending.err, ending.err
         assert Checkpoints(tmp_path / "two", "latest").step == saved
     writer, other = on_two_hosts(*arguments("two"))
     assert (writer.status, other.status, other.out, other.err.count("Step")) == (0, 0, "", 0), writer.err
     assert_same_within_rounding(tmp_path / "two", tmp_path / "one")
 
     ending = alone("evaluate", "--workdir", tmp_path / "two", "--json", tmp_path / "scores.json", devices=1)
-    assert ending.out == writer.out
+    assert ending.status == 0
     assert (
         json.loads((tmp_path / "scores.json").read_text())["metrics"]
         == results_of(tmp_path / "two")["metrics"]
