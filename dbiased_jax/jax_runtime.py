@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import jax
 import platformdirs
 
+from dbiased_jax import compilation_cache
 from dbiased_jax.reductions import DEVICE_AXIS
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -35,6 +36,7 @@ def tune() -> None:
         folder = platformdirs.user_cache_path("dbiased-jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    compilation_cache.replace_damaged_entries()
     if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
         # glibc returns large blocks to the system at once, and XLA then faults them in again at every call.
         mallopt = ctypes.CDLL(None).mallopt

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from dbiased_jax.cli.main import VERBS
+
 ROOT = Path(__file__).parents[1]
 # A part imports only from parts before it. Modules directly in the package come first.
 LAYERS = [
@@ -48,9 +50,7 @@ def test_imports_point_one_way():
                 assert imported & set(LAYERS) <= allowed, f"{path} imports {node.module}"
 
 
-@pytest.mark.parametrize(
-    "verb", ["", "prepare", "train", "evaluate", "predict", "score", "convert", "export"]
-)
+@pytest.mark.parametrize("verb", ["", *VERBS])
 def test_help_starts_neither_jax_nor_tensorflow(verb):
     program = "import sys; sys.modules.update(jax=None, tensorflow=None); import launch; launch.main()"
     assert "usage: dbiased" in python("-c", program, *verb.split(), "--help", cwd=ROOT)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from dbiased_jax import compilation_cache, hosts, jax_runtime
+from dbiased_jax import hosts, jax_runtime
 from dbiased_jax.datasets import generated, store, writer
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
@@ -18,12 +18,13 @@ from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.evaluation import Evaluation
 from dbiased_jax.locks import LOCK, sole_writer
+from dbiased_jax.metrics.results import METRICS, OUTCOMES
 from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.runs import checkpoints
 from dbiased_jax.runs.run import FILES, MANIFEST, Run
 from dbiased_jax.runs.weights import WEIGHTS, Variables
 from dbiased_jax.training import settings, team
-from dbiased_jax.training.conclusion import METRICS, conclude
+from dbiased_jax.training.conclusion import conclude
 from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.loop import Loop
 from dbiased_jax.training.start import set_up
@@ -41,7 +42,6 @@ def train(
     In a job of several hosts, each calls it with the same arguments, and `devices` are those of all hosts.
     """
     jax_runtime.tune()
-    compilation_cache.replace_damaged_entries()
     devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
     own, prepared = team.own_share(devices), _named_data(config, data)
     with _claimed(workdir) if hosts.is_writer() else contextlib.nullcontext():
@@ -101,7 +101,7 @@ def _check_workdir(workdir: Path) -> None:
         return
     # A run that was stopped before its first save leaves these, and starts again.
     is_ours = (workdir / MANIFEST).exists() or (workdir / LOCK).exists()
-    for name in (METRICS, WEIGHTS, *(() if is_ours else (*FILES, checkpoints.FOLDER))):
+    for name in (METRICS, WEIGHTS, *(() if is_ours else (*FILES, OUTCOMES, checkpoints.FOLDER))):
         if (workdir / name).exists():
             raise InputError(f"{workdir} holds {name}, but no run to resume. Choose another --workdir.")
 
