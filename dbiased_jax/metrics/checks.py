@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Int
 
 from dbiased_jax.errors import InputError
-from dbiased_jax.graphs import SceneGraph, Vocabulary
+from dbiased_jax.graphs import MAX_BOXES, MAX_SIDE, SceneGraph, Vocabulary
 from dbiased_jax.metrics.ranking import PairScores, are_scores, extremes
 
 UNKNOWN = -1
@@ -86,9 +86,14 @@ def _check_boxes(side: str, boxes: np.ndarray, objects: int) -> None:
     _check_shape(f"{side} boxes", boxes, (objects, 4))
     if not objects:
         return
-    low, high = extremes(np.subtract(boxes[:, 2:], boxes[:, :2], dtype=np.float32))
+    if objects > MAX_BOXES:
+        raise InputError(f"{objects:,} {side} boxes; the limit is {MAX_BOXES:,}. Keep the best ones")
+    low, high = extremes(boxes)
+    if not -MAX_SIDE <= low <= high <= MAX_SIDE:
+        raise InputError(f"{side} boxes must be finite pixel coordinates of at most {MAX_SIDE:,}")
+    extents = np.subtract(boxes[:, 2:], boxes[:, :2], dtype=np.float32)
     # Both ends are included, so a detector's box may end up to a pixel before its start.
-    if not (low >= -1 and high < np.inf):
+    if extents.item(extents.argmin()) < -1:
         raise InputError(f"{side} boxes must be finite x1, y1, x2, y2 in pixels, with x1 ≤ x2 and y1 ≤ y2")
 
 

@@ -23,18 +23,17 @@ class DetectionPrecision:
         groups = detections.images * span + detections.labels
         order = np.lexsort((-scores, groups))
         order = order[positions_in_groups(groups[order]) < MAX_DETECTIONS]
-        places, targets = equal_pairs(groups[order], truth.images * span + truth.labels)
-        overlaps = boxes.iou(detections.boxes[order[places]].astype(np.float64), truth.boxes[targets])
-
-        # Each detection in turn takes the free box that it overlaps most; on a tie, COCO takes the last.
-        turns = np.lexsort((-targets, -overlaps, places))
-        turns = turns[overlaps[turns] >= MIN_IOU]
         taken: set[int] = set()
         matched: set[int] = set()
-        for place, target in zip(places[turns].tolist(), targets[turns].tolist(), strict=True):
-            if place not in matched and target not in taken:
-                matched.add(place)
-                taken.add(target)
+        for places, targets in equal_pairs(groups[order], truth.images * span + truth.labels):
+            overlaps = boxes.iou(detections.boxes[order[places]].astype(np.float64), truth.boxes[targets])
+            # Each detection in turn takes the free box that it overlaps most; on a tie, COCO takes the last.
+            turns = np.lexsort((-targets, -overlaps, places))
+            turns = turns[overlaps[turns] >= MIN_IOU]
+            for place, target in zip(places[turns].tolist(), targets[turns].tolist(), strict=True):
+                if place not in matched and target not in taken:
+                    matched.add(place)
+                    taken.add(target)
         is_hit = np.zeros(len(order), bool)
         is_hit[list(matched)] = True
         self.log.add(detections.labels[order], scores[order], is_hit)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int, UInt8
 
 from dbiased_jax.graphs import SceneGraph, Vocabulary
-from dbiased_jax.metrics.matching import Matches, Objects, Triplets, annotated_pairs, starts
+from dbiased_jax.metrics.matching import Objects, Triplets, annotated_pairs, recalled, starts
 from dbiased_jax.metrics.ranking import DenseRanker, PairScores
 
 IMAGES = 6
@@ -79,14 +79,14 @@ def choose(
 
 def describe(truth: SceneGraph, prediction: PairScores, vocabulary: Vocabulary) -> ExampleImage:
     ranking = DenseRanker(prediction, TRIPLETS).rank(per_pair=1)
-    guess_rows, true_rows = Matches(
+    true_rows = recalled(
         Triplets.join(Objects.join([prediction.boxes], [prediction.labels]), [ranking.relations], vocabulary),
         Triplets.join(Objects.join([truth.boxes], [truth.labels]), [truth.relations], vocabulary),
-    ).recalls()
+    )
     is_annotated = annotated_pairs(truth, prediction)
     guesses = []
     for row, (subject, object_, predicate) in enumerate(ranking.relations.tolist()):
-        hits = tuple(true_rows[guess_rows == row].tolist())
+        hits = tuple(true_rows[row])
         verdict: Verdict = "right" if hits else "wrong" if is_annotated[subject, object_] else "unannotated"
         score = float(f"{ranking.scores[row]:.4g}")
         guesses.append(Guess(subject, object_, vocabulary.predicates[predicate - 1], score, hits, verdict))

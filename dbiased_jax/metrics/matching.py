@@ -1,10 +1,12 @@
 """Finds which candidates agree with which annotations.
 
 An image has too few of either to repay a NumPy call, so many images are joined and matched at once.
+Where that gives many matches, they are worked through in blocks.
 """
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from dbiased_jax.metrics.ranking import PairScores
 MIN_IOU = 0.5
 NEVER = np.iinfo(np.int32).max
 """The rank of a relation that no candidate recalls."""
+MATCHES_PER_BLOCK = 2**16
 
 
 class Objects(NamedTuple):
@@ -63,6 +66,11 @@ class Triplets:
     def end_boxes(self, rows: Int[np.ndarray, " rows"]) -> Float32[np.ndarray, "rows 2 4"]:
         return self.boxes.take(self.ends.take(rows, axis=0), axis=0)
 
+    @functools.cached_property
+    def phrase_sides(self) -> Float32[np.ndarray, "4 relations"]:
+        """The boxes that enclose subject and object. NumPy is far quicker on four long rows."""
+        return boxes.union(*(self.boxes.T.take(end, axis=1).T for end in self.ends.T)).T
+
 
 def class_codes(
     subjects: np.ndarray, objects: np.ndarray, predicates: np.ndarray, vocabulary: Vocabulary
@@ -78,64 +86,119 @@ def starts(counts: Int[np.ndarray, " groups"]) -> Int[np.ndarray, " groups"]:
 
 def equal_pairs(
     left: Int[np.ndarray, " left"], right: Int[np.ndarray, " right"]
-) -> tuple[Int[np.ndarray, " matches"], Int[np.ndarray, " matches"]]:
-    """Every (i, j) with `left[i] == right[j]`, in ascending order."""
+) -> Iterator[tuple[Int[np.ndarray, " matches"], Int[np.ndarray, " matches"]]]:
+    """Every (i, j) with `left[i] == right[j]`, in ascending order and in blocks.
+
+    All pairs of one i are in one block. Only a block with a single i may pass `MATCHES_PER_BLOCK`.
+    """
     order = right.argsort(kind="stable")
     ordered = right[order]
     first = ordered.searchsorted(left)
     # Most values have no partner, and are spared the second search.
     found = (np.append(ordered, -1)[first] == left).nonzero()[0]
-    counts = ordered.searchsorted(left[found], side="right") - first[found]
-    return found.repeat(counts), order[
-        (first[found] - starts(counts)).repeat(counts) + np.arange(counts.sum())
-    ]
+    first = first[found]
+    counts = ordered.searchsorted(left[found], side="right") - first
+    ends = counts.cumsum()
+    shifts = first - (ends - counts)
+    start = done = 0
+    while start < len(found):
+        stop = max(int(ends.searchsorted(done + MATCHES_PER_BLOCK, side="right")), start + 1)
+        places = shifts[start:stop].repeat(counts[start:stop]) + np.arange(done, ends[stop - 1])
+        yield found[start:stop].repeat(counts[start:stop]), order[places]
+        start, done = stop, ends[stop - 1]
 
 
-class Matches:
-    """Every candidate with every annotated relation of its image that has the same three labels."""
+class _Block:
+    """Some candidates, each with every annotated relation of its image that has the same three labels."""
 
-    def __init__(self, candidates: Triplets, truth: Triplets) -> None:
-        self._candidates = candidates
-        self._truth = truth
-        span = max(candidates.classes.max(initial=0), truth.classes.max(initial=0)) + 1
-        self._candidate_rows, self._truth_rows = equal_pairs(
-            candidates.images * span + candidates.classes, truth.images * span + truth.classes
-        )
-        self._candidate_boxes = candidates.end_boxes(self._candidate_rows)
-        self._truth_boxes = truth.end_boxes(self._truth_rows)
-
-    def relation_overlaps(self) -> Float32[np.ndarray, " matches"]:
-        """The smaller of the subjects' and the objects' IoU."""
-        return np.minimum(*boxes.iou(self._candidate_boxes, self._truth_boxes).T)
+    def __init__(
+        self,
+        candidates: Triplets,
+        truth: Triplets,
+        rows: Int[np.ndarray, " matches"],
+        truth_rows: Int[np.ndarray, " matches"],
+    ) -> None:
+        self._truth, self._rows, self._truth_rows = truth, rows, truth_rows
+        # One candidate with more matches than there are boxes is better compared with each box once.
+        self._is_crowded = len(rows) > len(truth.boxes) and rows[0] == rows[-1]
+        self._candidate_boxes = candidates.end_boxes(rows[:1] if self._is_crowded else rows)
+        if self._is_crowded:
+            by_box = boxes.iou(self._candidate_boxes[0, :, None], truth.boxes)
+            overlaps = [by_box[side].take(truth.ends[:, side][truth_rows]) for side in range(2)]
+        else:
+            self._truth_boxes = truth.end_boxes(truth_rows)
+            overlaps = boxes.iou(self._candidate_boxes, self._truth_boxes).T
+        self.relation_overlaps: Float32[np.ndarray, " matches"] = np.minimum(*overlaps)
 
     def phrase_overlaps(self) -> Float32[np.ndarray, " matches"]:
         """The IoU of the boxes that enclose subject and object."""
-        both = (self._candidate_boxes, self._truth_boxes)
-        return boxes.iou(*(boxes.union(ends[:, 0], ends[:, 1]) for ends in both))
+        if self._is_crowded:
+            annotated = self._truth.phrase_sides.take(self._truth_rows, axis=1).T
+        else:
+            annotated = boxes.union(self._truth_boxes[:, 0], self._truth_boxes[:, 1])
+        return boxes.iou(boxes.union(self._candidate_boxes[:, 0], self._candidate_boxes[:, 1]), annotated)
 
     def recalls(self) -> tuple[Int[np.ndarray, " hits"], Int[np.ndarray, " hits"]]:
-        """The rows of each candidate and annotated relation where the first recalls the second."""
-        is_hit = self.relation_overlaps() >= MIN_IOU
-        return self._candidate_rows[is_hit], self._truth_rows[is_hit]
+        is_hit = self.relation_overlaps >= MIN_IOU
+        return self._rows[is_hit], self._truth_rows[is_hit]
 
-    def first_ranks(self) -> Int[np.ndarray, " truth_relations"]:
-        """For each annotated relation, the rank from 0 of the best candidate that recalls it, or `NEVER`."""
-        rows, truth_rows = self.recalls()
-        ranks = rows - starts(self._candidates.counts)[self._candidates.images[rows]]
-        first = np.full(len(self._truth.images), NEVER, np.intp)
-        np.minimum.at(first, truth_rows, ranks)
-        return first
-
-    def true_positives(self, overlaps: Float32[np.ndarray, " matches"]) -> Bool[np.ndarray, " candidates"]:
-        """Open Images' rule: a candidate claims the relation it overlaps most, unless a better one has."""
-        order = np.lexsort((-overlaps, self._candidate_rows))
-        choices = order[np.unique(self._candidate_rows[order], return_index=True)[1]]
+    def choices(
+        self, overlaps: Float32[np.ndarray, " matches"]
+    ) -> tuple[Int[np.ndarray, " choices"], Int[np.ndarray, " choices"]]:
+        """The candidates that overlap a relation enough, and the first that each overlaps most."""
         # Unlike recall, the reference's AP refuses an overlap of exactly one half.
-        choices = choices[overlaps[choices] > MIN_IOU]
-        claims = choices[np.unique(self._truth_rows[choices], return_index=True)[1]]
-        is_hit = np.zeros(len(self._candidates.images), bool)
-        is_hit[self._candidate_rows[claims]] = True
-        return is_hit
+        enough = (overlaps > MIN_IOU).nonzero()[0]
+        if self._is_crowded and len(enough):
+            enough = enough[overlaps[enough].argmax(axis=0, keepdims=True)]
+        order = enough[np.lexsort((-overlaps[enough], self._rows[enough]))]
+        rows, best = np.unique(self._rows[order], return_index=True)
+        return rows, self._truth_rows[order[best]]
+
+
+def _blocks(candidates: Triplets, truth: Triplets) -> Iterator[_Block]:
+    span = max(candidates.classes.max(initial=0), truth.classes.max(initial=0)) + 1
+    for rows in equal_pairs(
+        candidates.images * span + candidates.classes, truth.images * span + truth.classes
+    ):
+        yield _Block(candidates, truth, *rows)
+
+
+def recalled(candidates: Triplets, truth: Triplets) -> list[list[int]]:
+    """For each candidate, the rows of the annotated relations that it recalls."""
+    hits: list[list[int]] = [[] for _ in candidates.images]
+    for block in _blocks(candidates, truth):
+        for row, truth_row in np.column_stack(block.recalls()).tolist():
+            hits[row].append(truth_row)
+    return hits
+
+
+class Matches(NamedTuple):
+    first_ranks: Int[np.ndarray, " truth_relations"]
+    """For each annotated relation, the rank from 0 of the best candidate that recalls it, or `NEVER`."""
+    true_positives: list[Bool[np.ndarray, " candidates"]]
+    """By the overlap of subject and object, then by that of phrases. Empty without `precision`."""
+
+    @classmethod
+    def find(cls, candidates: Triplets, truth: Triplets, precision: bool) -> "Matches":
+        first_ranks = np.full(len(truth.images), NEVER, np.intp)
+        best_rows = starts(candidates.counts)
+        chosen = np.full((2 if precision else 0, len(candidates.images)), -1)
+        for block in _blocks(candidates, truth):
+            rows, truth_rows = block.recalls()
+            np.minimum.at(first_ranks, truth_rows, rows - best_rows[candidates.images[rows]])
+            if precision:
+                for kind, overlaps in enumerate((block.relation_overlaps, block.phrase_overlaps())):
+                    rows, truth_rows = block.choices(overlaps)
+                    chosen[kind, rows] = truth_rows
+        return cls(first_ranks, [_first_claims(truth_rows) for truth_rows in chosen])
+
+
+def _first_claims(chosen: Int[np.ndarray, " candidates"]) -> Bool[np.ndarray, " candidates"]:
+    """Open Images' rule: a candidate claims its choice of relation (-1: none), unless a better one has."""
+    rows = (chosen >= 0).nonzero()[0]
+    is_hit = np.zeros(len(chosen), bool)
+    is_hit[rows[np.unique(chosen[rows], return_index=True)[1]]] = True
+    return is_hit
 
 
 def counterparts(truth: SceneGraph, prediction: PairScores | SceneGraph) -> Int[np.ndarray, " predicted"]:

@@ -26,6 +26,8 @@ from dbiased_jax.metrics.recall import CUTOFFS, Recall
 from dbiased_jax.metrics.scores import Scores
 
 IMAGES_PER_MATCH = 128
+RELATIONS_PER_MATCH = 2**16
+"""Fewer images are matched at once when they have this many annotated relations."""
 OPEN_IMAGES_MIN_SCORE = 1e-5
 
 CONSTRAINED, UNCONSTRAINED, ANNOTATED_PAIRS, TOP_TWO = "constrained", "unconstrained", "pairs", "top two"
@@ -118,6 +120,7 @@ class Scorer:
         self._detection = None if task == "predcls" else DetectionPrecision(len(vocabulary.objects))
         self._annotated = np.zeros(predicates, np.int64)
         self._pending: list[_RankedImage] = []
+        self._pending_relations = 0
         self._farthest_corners = {"annotated": 0.0, "predicted": 0.0}
         self._images = self._images_without_relations = self._images_without_prediction = 0
 
@@ -162,7 +165,8 @@ class Scorer:
                 rankings,
             )
         )
-        if len(self._pending) == IMAGES_PER_MATCH:
+        self._pending_relations += len(truth.relations)
+        if len(self._pending) == IMAGES_PER_MATCH or self._pending_relations >= RELATIONS_PER_MATCH:
             self._match_pending()
 
     def result(self) -> Scores:
@@ -259,7 +263,7 @@ class Scorer:
         return rankings
 
     def _match_pending(self) -> None:
-        images, self._pending = self._pending, []
+        images, self._pending, self._pending_relations = self._pending, [], 0
         if not images:
             return
         annotated, predicted = _join_objects(images)
@@ -273,16 +277,14 @@ class Scorer:
             candidates = Triplets.join(
                 predicted, [ranking.relations for ranking in rankings], self._vocabulary
             )
-            matches = Matches(candidates, truth)
-            ranks = matches.first_ranks()
+            ranks, true_positives = Matches.find(candidates, truth, precision=name == TOP_TWO)
             recall.add(truth, ranks, is_zero_shot)
             if self._outcomes and name in _OUTCOME_RANKS:
                 self._outcomes.add(**{_OUTCOME_RANKS[name]: np.minimum(ranks, MISSED)})
             if name == TOP_TWO:
                 scores = np.concatenate([ranking.scores for ranking in rankings])
-                overlaps = {"AP_rel": matches.relation_overlaps(), "AP_phr": matches.phrase_overlaps()}
-                for figure, log in self._precisions.items():
-                    log.add(candidates.predicates, scores, matches.true_positives(overlaps[figure]))
+                for log, is_hit in zip(self._precisions.values(), true_positives, strict=True):
+                    log.add(candidates.predicates, scores, is_hit)
         counted = [image for image in images if len(image.truth_relations)]
         if self._detection and counted:
             scores = np.concatenate([image.object_scores for image in counted])
