@@ -1,7 +1,7 @@
 """What a split's annotations tell about predicates. The statistics of two splits add up."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float64, Int
@@ -11,6 +11,7 @@ from dbiased_jax.graphs import BACKGROUND, SceneGraph, Vocabulary
 from dbiased_jax.long_tail import count_predicates
 
 _SMOOTHING = 1e-3
+ROWS_PER_MERGE = 2**18
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,12 +27,23 @@ class Statistics:
 
     @classmethod
     def count(cls, graphs: Sequence[SceneGraph], vocabulary: Vocabulary) -> "Statistics":
-        rows = [np.zeros((0, 5), np.int32)] + [_rows(graph) for graph in graphs if len(graph.relations)]
-        return cls._merged(count_predicates(graphs, len(vocabulary.predicates)), np.concatenate(rows))
+        counts = count_predicates(graphs, len(vocabulary.predicates))
+        rows, waiting = [np.zeros((0, 5), np.int32)], 0
+        for graph in graphs:
+            if len(graph.relations):
+                rows.append(_rows(graph))
+                waiting += len(rows[-1])
+            # The merged rows are sorted again each time, so at least as many new ones must have come.
+            if waiting >= max(ROWS_PER_MERGE, len(rows[0])):
+                rows, waiting = [cls._merged(counts, np.concatenate(rows))._as_rows()], 0
+        return cls._merged(counts, np.concatenate(rows))
 
     def __add__(self, other: "Statistics") -> "Statistics":
-        rows = [np.column_stack([part.triplets, part.annotated, part.overlapping]) for part in (self, other)]
-        return self._merged(self.predicate_counts + other.predicate_counts, np.concatenate(rows))
+        rows = np.concatenate([self._as_rows(), other._as_rows()])
+        return self._merged(self.predicate_counts + other.predicate_counts, rows)
+
+    def _as_rows(self) -> Int[np.ndarray, "triplets 5"]:
+        return np.column_stack([self.triplets, self.annotated, self.overlapping])
 
     @classmethod
     def _merged(cls, predicate_counts: np.ndarray, rows: Int[np.ndarray, "rows 5"]) -> "Statistics":
@@ -66,6 +78,25 @@ class Statistics:
         table[:, BACKGROUND] += 1
         table /= table.sum(axis=1, keepdims=True)
         return keys, np.log(table + _SMOOTHING)
+
+
+def first_misfit(arrays: Mapping[str, np.ndarray], vocabulary: Vocabulary) -> str | None:
+    """The name of a stored array that is missing, is no field of `Statistics`, or cannot be right."""
+    classes, predicates = len(vocabulary.objects) + 1, len(vocabulary.predicates) + 1
+    rows = np.size(arrays.get("triplets", ())) // 3
+    expected = {
+        "predicate_counts": ((predicates,), "fiu", np.inf),
+        "triplets": ((rows, 3), "iu", (classes, classes, predicates)),
+        "annotated": ((rows,), "iu", np.inf),
+        "overlapping": ((rows,), "iu", np.inf),
+    }
+    for name, (shape, kinds, bound) in expected.items():
+        values = arrays.get(name, np.array(None))
+        if not (
+            values.shape == shape and values.dtype.kind in kinds and ((values >= 0) & (values < bound)).all()
+        ):
+            return name
+    return min(arrays.keys() - expected.keys(), default=None)
 
 
 def _rows(graph: SceneGraph) -> Int[np.ndarray, "rows 5"]:

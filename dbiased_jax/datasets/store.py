@@ -5,14 +5,13 @@ import functools
 import operator
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
 from dbiased_jax import array_files
 from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.staging import Staging
-from dbiased_jax.datasets.statistics import Statistics
+from dbiased_jax.datasets.statistics import Statistics, first_misfit
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin
 from dbiased_jax.formats import manifests, vocabulary_file
@@ -21,8 +20,6 @@ from dbiased_jax.graphs import Protocol
 DATASET_NAME = "scene_graphs"
 MANIFEST = "prepared.json"
 VOCABULARY = "vocabulary.json"
-
-Fields = TypeVar("Fields", Index, Statistics)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,16 +42,19 @@ def statistics_path(folder: Path, split: str) -> Path:
     return folder / f"statistics-{split}.npz"
 
 
-def load_fields(path: Path, kind: type[Fields]) -> Fields:
+def _load_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
-        arrays = array_files.load(path)
+        return array_files.load(path)
     except FileNotFoundError:
         raise _damaged(path, "it is missing") from None
     except InputError:
         raise _damaged(path, "it is cut short, or its bytes have changed") from None
+
+
+def load_fields(path: Path, kind: type[Index]) -> Index:
+    arrays = _load_arrays(path)
     if arrays.keys() != {field.name for field in dataclasses.fields(kind)} or not all(
-        values.ndim and values.dtype.kind in ("f" if name == "predicate_counts" else "iu")
-        for name, values in arrays.items()
+        values.ndim and values.dtype.kind in "iu" for values in arrays.values()
     ):
         raise _damaged(path, "it holds other arrays than it should")
     return kind(**arrays)
@@ -105,17 +105,11 @@ class PreparedSet:
         return index
 
     def _statistics(self, split: str) -> Statistics:
-        path, predicates = statistics_path(self.folder, split), len(self.vocabulary.predicates)
-        counts = load_fields(path, Statistics)
-        rows = len(counts.triplets)
-        if not (
-            [values.shape for values in vars(counts).values()]
-            == [(predicates + 1,), (rows, 3), (rows,), (rows,)]
-            and _within(counts.triplets[:, :2], len(self.vocabulary.objects))
-            and _within(counts.triplets[:, 2], predicates)
-        ):
-            raise _damaged(path, f"it does not fit {VOCABULARY}")
-        return counts
+        path = statistics_path(self.folder, split)
+        arrays = _load_arrays(path)
+        if name := first_misfit(arrays, self.vocabulary):
+            raise _damaged(path, f"{name} is missing, or does not fit {VOCABULARY}")
+        return Statistics(**arrays)
 
     def _known(self, splits: Sequence[str]) -> Sequence[str]:
         for split in splits:

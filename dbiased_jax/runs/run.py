@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from dbiased_jax import array_files
 from dbiased_jax.config import checks, loading
 from dbiased_jax.datasets.samples import Inputs
-from dbiased_jax.datasets.statistics import Statistics
+from dbiased_jax.datasets.statistics import Statistics, first_misfit
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import manifests, names, vocabulary_file
 from dbiased_jax.formats.output import open_output
@@ -130,20 +130,8 @@ class Run:
 
 def _read_statistics(path: Path, vocabulary: Vocabulary) -> Statistics:
     arrays = array_files.load(path)
-    classes, predicates = len(vocabulary.objects) + 1, len(vocabulary.predicates) + 1
-    rows = np.size(arrays.get("triplets", ())) // 3
-    expected = {
-        "predicate_counts": ((predicates,), "fiu", np.inf),
-        "triplets": ((rows, 3), "iu", (classes, classes, predicates)),
-        "annotated": ((rows,), "iu", np.inf),
-        "overlapping": ((rows,), "iu", np.inf),
-    }
-    for name, (shape, kinds, bound) in expected.items():
-        values = arrays.get(name, np.array(None))
-        if not (
-            values.shape == shape and values.dtype.kind in kinds and ((values >= 0) & (values < bound)).all()
-        ):
-            raise InputError(
-                f"{path}: {name} is missing, damaged, or does not fit {_VOCABULARY}. Restore it from a copy."
-            )
-    return Statistics(**{name: arrays[name] for name in expected})
+    if name := first_misfit(arrays, vocabulary):
+        raise InputError(
+            f"{path}: {name} is missing, damaged, or does not fit {_VOCABULARY}. Restore it from a copy."
+        )
+    return Statistics(**arrays)

@@ -396,6 +396,14 @@ def test_damaged_indexes_and_statistics_are_named(whole, name, damage):
         PreparedSet(whole).statistics(["train"])
 
 
+@pytest.mark.parametrize("count", [np.nan, -1.0])
+def test_impossible_counts_are_named(whole, count):
+    path = whole / "statistics-train.npz"
+    rewrite(path, predicate_counts=np.full_like(array_files.load(path)["predicate_counts"], count))
+    with pytest.raises(InputError, match="is damaged: predicate_counts"):
+        PreparedSet(whole).statistics(["train"])
+
+
 def test_a_vocabulary_that_lost_names_is_noticed(whole):
     path = whole / "vocabulary.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"objects": ["one"]}))

@@ -1,3 +1,4 @@
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dbiased_jax.datasets import statistics
 from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.packing import Shape
 from dbiased_jax.datasets.plan import EMPTY, Plan
@@ -149,6 +151,33 @@ def test_statistics_of_a_worked_example():
     np.testing.assert_allclose(np.exp(logits) - 0.001, [[2 / 5, 2 / 5, 1 / 5, 0], [1, 0, 0, 0]], atol=1e-6)
     summed = Statistics.count([first], VOCABULARY) + Statistics.count([second], VOCABULARY)
     np.testing.assert_equal(vars(summed), vars(together))
+
+
+@given(st.integers(0, 1000), st.integers(1, 60))
+def test_merging_in_chunks_changes_no_count(seed, rows_per_merge):
+    random = np.random.default_rng(seed)
+    graphs = [
+        graph_of(random_boxes(5, random), random.integers(1, 3, 5), random.integers(1, 4, (relations, 3)))
+        for relations in random.integers(0, 5, 12)
+    ]
+    expected = vars(Statistics.count(graphs, VOCABULARY))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(statistics, "ROWS_PER_MERGE", rows_per_merge)
+        for name, values in vars(Statistics.count(graphs, VOCABULARY)).items():
+            np.testing.assert_array_equal(values, expected[name], strict=True)
+
+
+def test_statistics_do_not_keep_every_background_pair(monkeypatch):
+    monkeypatch.setattr(statistics, "ROWS_PER_MERGE", 1000)
+    graphs = [graph_of([LEFT] * 100, [1] * 100, [(0, 1, 1)])] * 100
+    tracemalloc.start()
+    try:
+        counts = Statistics.count(graphs, VOCABULARY)
+        assert tracemalloc.get_traced_memory()[1] < 4e6  # All pairs would take 20 MB.
+    finally:
+        tracemalloc.stop()
+    assert counts.triplets.tolist() == [[1, 1, 0], [1, 1, 1]]
+    assert (counts.annotated.tolist(), counts.overlapping.tolist()) == ([0, 100], [990_000, 100])
 
 
 def plan_of(objects, batch_size=5, devices=1, seed=0, shapes=3, repeats=None):

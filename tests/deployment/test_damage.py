@@ -5,6 +5,7 @@ import errno
 import io
 import json
 import os
+import re
 import shutil
 import tracemalloc
 import zipfile
@@ -88,6 +89,29 @@ def test_a_truncated_or_missing_file_is_named(source, capsys, name):
     path.unlink()
     assert export(source) == 1
     assert (name if name != "run.json" else "holds no run") in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["predicate_counts", "triplets", "annotated", "overlapping"])
+@pytest.mark.parametrize(
+    "change",
+    [None, lambda values: values[..., 1:], lambda values: values * np.nan, lambda values: -1 - values],
+    ids=["missing", "short", "nan", "negative"],
+)
+def test_statistics_that_do_not_fit_are_named(source, tmp_path, capsys, name, change):
+    arrays = array_files.load(source / "statistics.npz")
+    values = arrays.pop(name)
+    np.savez(source / "statistics.npz", **arrays, **({name: change(values)} if change else {}))
+    assert export(source) == 1
+    assert f"statistics.npz: {name} is missing, damaged, or does not fit" in capsys.readouterr().err
+    assert names_in(tmp_path) == {"run"}
+
+
+def test_a_negative_size_in_the_config_is_named(source, capsys):
+    manifest = json.loads((source / "run.json").read_text())
+    manifest["config"]["train.batch_size"] = -8
+    (source / "run.json").write_text(json.dumps(manifest))
+    assert export(source) == 1
+    assert re.search(r"run\.json: .*train\.batch_size", capsys.readouterr().err)
 
 
 def test_weights_that_unpack_to_a_huge_array_are_refused_unread(source, capsys):
