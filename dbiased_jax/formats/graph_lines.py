@@ -1,5 +1,6 @@
 """Graph lines, the product's own format: one JSON object per image and line."""
 
+import functools
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +14,7 @@ from dbiased_jax.errors import InputError
 from dbiased_jax.formats import decimals, names, typed_json
 from dbiased_jax.formats.faults import Faults
 from dbiased_jax.formats.files import lines, open_text
-from dbiased_jax.formats.json_depth import too_deep
+from dbiased_jax.formats.json_depth import count_separators, too_deep
 from dbiased_jax.formats.relabelling import OpenVocabulary
 from dbiased_jax.formats.typed_json import Box, Id, Index
 from dbiased_jax.formats.validation import Layout, Validator
@@ -53,6 +54,10 @@ class _Line(msgspec.Struct):
     height: Index | None = None
     split: str | None = None
     photo: str | None = None
+
+
+class _Outline(msgspec.Struct):
+    objects: msgspec.Raw
 
 
 def read(path: Path) -> GraphSet:
@@ -110,7 +115,7 @@ def _parse(
                     f"{where}: a JSON list or an indented document, not one whole object per line. "
                     "Write each image on its own line (`jq -c '.[]'` does so for a list), or check --format."
                 )
-            line = typed_json.decode(text, _Line, where, faults)
+            line = typed_json.decode(text, _Line, where, faults, functools.partial(_admits, validator, where))
             if line is None or not validator.admits(where, len(line.objects)):
                 continue
             if position == 0:
@@ -135,6 +140,17 @@ def _parse(
             )
             if not faults:
                 yield graph
+
+
+def _admits(validator: Validator, where: str, line: bytes) -> bool:
+    """Counts the objects of a faulty line without building them, which for millions takes too long."""
+    # Python writes these, which are not JSON. That strings change too does not alter the count.
+    line = line.replace(b"NaN", b"0").replace(b"Infinity", b"0")
+    try:
+        objects = bytes(msgspec.json.decode(line, type=_Outline).objects)
+    except msgspec.DecodeError:  # The line is refused either way, so a guess at the list will do.
+        objects = line.partition(b'"objects"')[2].lstrip(b": \t")
+    return not objects.startswith(b"[") or validator.admits(where, count_separators(objects) + 1)
 
 
 def to_record(graph: SceneGraph, vocabulary: Vocabulary) -> dict[str, Any]:

@@ -7,7 +7,7 @@ Numbers may be written as strings.
 import collections
 import json
 import typing
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -52,13 +52,20 @@ def load_by_image(path: Path, kind: type[dict[str, T]]) -> dict[str, T]:
     return records
 
 
-def decode(text: str, kind: type[T], where: str, faults: Faults) -> T | None:
-    """None after adding to `faults`. Text that is not JSON at all raises, as nothing after it is reliable."""
+def decode(
+    text: str, kind: type[T], where: str, faults: Faults, admits: Callable[[bytes], bool] | None = None
+) -> T | None:
+    """None after adding to `faults`. Text that is not JSON at all raises, as nothing after it is reliable.
+
+    `admits` sees the text before the slow parser does, and may add a fault and refuse it.
+    """
     encoded = text.encode()
     refuse_deep_nesting(encoded, where)
     try:
         return msgspec.json.decode(encoded, type=kind, strict=False)
     except msgspec.DecodeError:
+        if admits and not admits(encoded):
+            return None
         del encoded
         value = _parse(text, where)
     try:

@@ -147,6 +147,8 @@ class Predictor:
         return (lambda kind, name: 1) if ignores_labels else None
 
     def request(self, given: SceneGraph, pixels: photos.Photo | None) -> Request:
+        if pixels is not None:  # A model of boxes alone shows them to no detector, which would check.
+            photos.check_size(pixels.shape[1], pixels.shape[0], "The photo")
         example = self.perception.of_boxes(given, pixels)
         return Request(
             example, given if pixels is None else dataclasses.replace(given, size=example.graph.size)

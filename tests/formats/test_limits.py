@@ -17,9 +17,20 @@ from dbiased_jax.datasets import records
 from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.formats import detections, files, graph_lines, manifests, readers, vg150, word_vectors
-from dbiased_jax.formats.json_depth import MAX_DEPTH, refuse_deep_nesting
+from dbiased_jax.formats import (
+    detections,
+    files,
+    graph_lines,
+    manifests,
+    readers,
+    typed_json,
+    vg150,
+    word_vectors,
+)
+from dbiased_jax.formats.json_depth import MAX_DEPTH, count_separators, refuse_deep_nesting
 from dbiased_jax.graphs import MAX_BOXES, MAX_SIDE, Vocabulary
+from dbiased_jax.inference.predictor import Predictor
+from dbiased_jax.reports import drawing
 from tests.formats import samples
 from tests.formats.mutations import get
 from tests.formats.samples import FORMAT_OF, line, write_json, write_lines
@@ -66,6 +77,34 @@ def test_depth_is_exact_whatever_the_strings_hold(texts, ensure_ascii):
     refuse_deep_nesting(json.dumps(value, ensure_ascii=ensure_ascii).encode(), "here")
     with pytest.raises(InputError, match=TOO_DEEP):
         refuse_deep_nesting(json.dumps([{}, value], ensure_ascii=ensure_ascii).encode(), "here")
+
+
+@given(
+    st.lists(st.text('[]{}",\\', max_size=4) | st.lists(st.dictionaries(TRICKY_TEXT, st.none())), min_size=1)
+)
+def test_entries_are_counted_whatever_they_hold(entries):
+    assert count_separators(json.dumps(entries).encode()) == len(entries) - 1
+
+
+@pytest.mark.parametrize("odd", [float("nan"), float("inf"), -float("inf"), "a, NaN", None])
+def test_too_many_boxes_never_reach_the_slow_parser(tmp_path, monkeypatch, odd):
+    def read(count):
+        objects = [PERSON] * (count - 1) + [("person", [0, 0, 9, odd])]
+        readers.read(write_lines(tmp_path / "g", [line("a", (objects, []))]))
+
+    with pytest.raises(InputError, match=r"objects\[999\]\.box"):
+        read(MAX_BOXES)
+    monkeypatch.delattr(typed_json, "_parse")
+    with pytest.raises(InputError, match=f"line 1: {TOO_MANY}"):
+        read(MAX_BOXES + 1)
+
+
+def test_a_cut_line_is_refused_for_its_boxes_only_if_they_are_too_many(tmp_path):
+    for count, relations, message in [(MAX_BOXES + 1, 0, TOO_MANY), (2, 2000, "not valid JSON")]:
+        text = json.dumps(line("a", ([PERSON] * count, [(0, "on", 1)] * relations)))
+        (tmp_path / "g").write_text(text[: text.rindex("]}")].removesuffix('], "relations": ['))
+        with pytest.raises(InputError, match=message):
+            readers.read(tmp_path / "g")
 
 
 def test_nesting_at_the_limit_is_read_also_by_the_slow_parser(tmp_path):
@@ -198,6 +237,17 @@ def test_a_thin_photo_may_not_pass_the_side_limit(tmp_path):
     Image.new("1", (MAX_SIDE + 1, 1)).save(tmp_path / "a.png")
     with pytest.raises(InputError, match=r"a\.png has a side of more than 1,000,000"):
         photos.upright_size(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"), [((12_500, 12_500, 3), "150 megapixels"), ((1, MAX_SIDE + 1, 3), "a side of more")]
+)
+def test_pixels_that_no_detector_sees(tmp_path, shape, message):
+    pixels, graph_set = np.broadcast_to(np.uint8(0), shape), readers.read(samples.graphs(tmp_path))
+    with pytest.raises(InputError, match=message):
+        drawing.draw(graph_set.graphs[0], graph_set.vocabulary, pixels, tmp_path / "a.png")
+    with pytest.raises(InputError, match=message):
+        Predictor()(pixels, [{"label": "person", "box": [0, 0, 9, 9]}])
 
 
 @pytest.mark.parametrize(("key", "limit"), [("split", vg150.MAX_IMAGES), ("labels", vg150.MAX_ROWS)])
