@@ -5,7 +5,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from dbiased_jax.cli import source_options, termination
+from dbiased_jax.cli import source_options
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import completion, graph_lines, vocabulary_file
 from dbiased_jax.formats.output import open_output
@@ -27,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace existing files")
 
 
-@termination.as_interrupt()
 def run(arguments: argparse.Namespace) -> None:
     if (
         arguments.out

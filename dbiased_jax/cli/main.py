@@ -10,6 +10,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from dbiased_jax.cli import termination
 from dbiased_jax.errors import InputError
 from dbiased_jax.progress import BarAwareHandler
 
@@ -51,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        return arguments.run(arguments) or 0
+        with termination.as_interrupt():
+            return arguments.run(arguments) or 0
     except (InputError, OSError) as error:
         print(f"dbiased {arguments.verb}: {error}", file=sys.stderr)
         return 1

@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from dbiased_jax.cli import shard_option, source_options, termination
+from dbiased_jax.cli import shard_option, source_options
 from dbiased_jax.datasets import writer
 from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.datasets.parts import FeatureSource
@@ -46,7 +46,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-@termination.as_interrupt()
 def run(arguments: argparse.Namespace) -> None:
     extracts = arguments.photos and not (arguments.features or arguments.no_features)
     if not extracts and (arguments.detector or arguments.short_side or arguments.detections):

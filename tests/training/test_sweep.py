@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 
 import pytest
 from hypothesis import given
@@ -14,6 +15,7 @@ from dbiased_jax.metrics import results
 from dbiased_jax.reports.layout import Layout
 from dbiased_jax.shards import Shard
 from dbiased_jax.training import sweep as sweeping
+from dbiased_jax.training.stopping import StopRequest
 
 TINY = ["--config.train.steps=4", "--config.data.train_on_validation=true"]
 
@@ -145,3 +147,21 @@ def test_shards_share_out_every_run_once_and_keep_cogtree_behind_its_source(tota
     assert sorted(everything.index(job) for jobs in shards for job in jobs) == list(range(len(everything)))
     for jobs in shards:
         assert all(job.biased in jobs[:place] for place, job in enumerate(jobs) if job.biased)
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+def test_sigterm_stops_the_sweep_and_not_only_its_run(tmp_path, scenes, monkeypatch, deferred):
+    started = []
+
+    def train(config, folder, data):
+        started.append(folder)
+        with StopRequest() as stop:
+            if deferred:
+                signal.raise_signal(signal.SIGTERM)
+        if stop.is_made():
+            raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(sweeping, "train", train)
+    assert command(tmp_path, scenes, seeds=(3, 4)) == 130
+    assert len(started) == 1
