@@ -71,7 +71,17 @@ def load(path: str | Path) -> Photo:
     return np.asarray(rgb)
 
 
-def check_size(width: int, height: int, name: str | Path) -> None:
+def checked_size(photo: Photo) -> tuple[int, int]:
+    """Width and height of pixels that a user's program has given."""
+    if photo.dtype != np.uint8 or photo.shape[2:] != (3,) or not photo.size:
+        raise InputError(
+            f"A photo must be uint8 of shape (height, width, 3), not {photo.dtype} {photo.shape}."
+        )
+    _check_size(photo.shape[1], photo.shape[0], "The photo")
+    return photo.shape[1], photo.shape[0]
+
+
+def _check_size(width: int, height: int, name: str | Path) -> None:
     if width * height > MAX_PIXELS:
         raise _too_large(name)
     if max(width, height) > MAX_SIDE:
@@ -91,7 +101,7 @@ def _open(path: str | Path) -> Iterator[Image.Image]:
             warnings.catch_warnings(action="ignore"),
             Image.open(path, formats=_FORMATS) as image,
         ):
-            check_size(*image.size, path)
+            _check_size(*image.size, path)
             yield image
     except InputError:
         raise

@@ -19,7 +19,7 @@ from dbiased_jax.datasets import records
 from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.staging import Staging
-from dbiased_jax.datasets.store import DATASET_NAME, load_fields
+from dbiased_jax.datasets.store import DATASET_NAME, load_index
 from dbiased_jax.datasets.tensorflow_runtime import tensorflow
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin, ImageFeatures
@@ -110,7 +110,7 @@ class PartFiles:
         try:
             receipt = manifests.read(self._beside(part, "json"), Receipt)
             if (receipt.inputs, receipt.size) == (self._inputs(part), self._path(part).stat().st_size):
-                return Written(part, receipt, load_fields(self._beside(part, "npz"), Index))
+                return Written(part, receipt, load_index(self._beside(part, "npz")))
         except (InputError, FileNotFoundError):  # What is damaged is written again, like what is missing.
             pass
         return None

@@ -51,13 +51,13 @@ def _load_arrays(path: Path) -> dict[str, np.ndarray]:
         raise _damaged(path, "it is cut short, or its bytes have changed") from None
 
 
-def load_fields(path: Path, kind: type[Index]) -> Index:
+def load_index(path: Path) -> Index:
     arrays = _load_arrays(path)
-    if arrays.keys() != {field.name for field in dataclasses.fields(kind)} or not all(
+    if arrays.keys() != {field.name for field in dataclasses.fields(Index)} or not all(
         values.ndim and values.dtype.kind in "iu" for values in arrays.values()
     ):
         raise _damaged(path, "it holds other arrays than it should")
-    return kind(**arrays)
+    return Index(**arrays)
 
 
 def _damaged(path: Path, cause: str) -> InputError:
@@ -91,7 +91,7 @@ class PreparedSet:
 
     def _index(self, split: str) -> Index:
         path, images = index_path(self.folder, split), self.description.images[split]
-        index = load_fields(path, Index)
+        index = load_index(path)
         shapes = dict.fromkeys(vars(index), (images,)) | {
             "map_sizes": (images, 2),
             "predicates": (index.relations.sum(),),

@@ -18,7 +18,7 @@ from dbiased_jax.detectors.resnet import STRIDES, cell_count
 from dbiased_jax.detectors.weights import Params
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import ImageFeatures
-from dbiased_jax.photos import Photo, check_size
+from dbiased_jax.photos import Photo, checked_size
 from dbiased_jax.resizing import Size, long_side_limit, reference_size
 
 MAX_DETECTIONS = 80
@@ -83,7 +83,7 @@ class Detector(abc.ABC):
     def run_network(self, photos: Sequence[Photo]) -> Iterator[tuple[int, Size, Any]]:
         """Each photo's index, resized size and padded network outputs, in the order of the batches."""
         sizes = [
-            resized_size(_checked_size(photo), self.short_side, enlarge=self.enlarges) for photo in photos
+            resized_size(checked_size(photo), self.short_side, enlarge=self.enlarges) for photo in photos
         ]
         by_shape = collections.defaultdict(list)
         for index, size in enumerate(sizes):
@@ -147,15 +147,6 @@ def _to_photo(
     boxes = box_ops.clip(box_ops.scale(boxes, photo_size[0] / size[0], photo_size[1] / size[1]), *photo_size)
     # With both ends included, a box narrower than a pixel would end before it starts.
     return np.concatenate([boxes[..., :2], np.maximum(boxes[..., :2], boxes[..., 2:])], axis=-1)
-
-
-def _checked_size(photo: Photo) -> Size:
-    if photo.dtype != np.uint8 or photo.shape[2:] != (3,) or not photo.size:
-        raise InputError(
-            f"A photo must be uint8 of shape (height, width, 3), not {photo.dtype} {photo.shape}."
-        )
-    check_size(photo.shape[1], photo.shape[0], "The photo")
-    return photo.shape[1], photo.shape[0]
 
 
 def _checked_boxes(boxes: Boxes) -> Boxes:

@@ -148,7 +148,7 @@ class Predictor:
 
     def request(self, given: SceneGraph, pixels: photos.Photo | None) -> Request:
         if pixels is not None:  # A model of boxes alone shows them to no detector, which would check.
-            photos.check_size(pixels.shape[1], pixels.shape[0], "The photo")
+            photos.checked_size(pixels)
         example = self.perception.of_boxes(given, pixels)
         return Request(
             example, given if pixels is None else dataclasses.replace(given, size=example.graph.size)

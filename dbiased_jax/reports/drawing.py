@@ -13,7 +13,7 @@ from PIL import Image, ImageColor, ImageDraw
 from dbiased_jax import boxes
 from dbiased_jax.graphs import SceneGraph, Vocabulary
 from dbiased_jax.metrics.ranking import ListRanker, best_first, scores_or_ones
-from dbiased_jax.photos import Photo, check_size
+from dbiased_jax.photos import Photo, checked_size
 from dbiased_jax.reports import lettering
 from dbiased_jax.reports.graph_layout import lay_out
 from dbiased_jax.reports.lettering import Label, Rectangle
@@ -67,9 +67,8 @@ class Composition:
 def draw(graph: SceneGraph, vocabulary: Vocabulary, photo: Photo | None, path: Path) -> None:
     """Writes a PNG. Boxes refer to `graph.size`, or without one to the photo's own size."""
     if photo is not None:
-        height, width = photo.shape[:2]
-        check_size(width, height, "The photo")
-        graph = dataclasses.replace(graph, size=graph.size or (width, height))
+        size = checked_size(photo)
+        graph = dataclasses.replace(graph, size=graph.size or size)
     # The lowest compression is several times as quick as the default, and photos gain little from more.
     _paint(compose(graph, vocabulary), photo).save(path, "PNG", compress_level=1)
 

@@ -1,5 +1,6 @@
 """Turns Ctrl-C and SIGTERM into a request to stop, on which all hosts act at the same step."""
 
+import logging
 import signal
 import threading
 from typing import Any, Self
@@ -7,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from dbiased_jax import hosts
+
+logger = logging.getLogger(__name__)
 
 
 class StopRequest:
@@ -23,7 +26,14 @@ class StopRequest:
                 self._handlers[number] = signal.signal(number, self._note) or signal.SIG_DFL
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: object) -> None:
+        self._restore_handlers()
+        # Otherwise a sweep would report the error, and go on to its next run.
+        if self._signalled and isinstance(error, Exception) and hosts.count() == 1:
+            logger.error("%s", error)
+            raise KeyboardInterrupt
+
+    def _restore_handlers(self) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
@@ -34,4 +44,4 @@ class StopRequest:
 
     def _note(self, *_: object) -> None:
         self._signalled = True
-        self.__exit__()
+        self._restore_handlers()

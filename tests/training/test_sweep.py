@@ -165,3 +165,15 @@ def test_sigterm_stops_the_sweep_and_not_only_its_run(tmp_path, scenes, monkeypa
     monkeypatch.setattr(sweeping, "train", train)
     assert command(tmp_path, scenes, seeds=(3, 4)) == 130
     assert len(started) == 1
+
+
+def test_a_signal_stops_the_sweep_even_if_the_run_then_fails(elsewhere, scenes, monkeypatch, capsys):
+    def train(config, folder, data):
+        with StopRequest():
+            signal.raise_signal(signal.SIGINT)
+            raise InputError(f"{folder.parent.name} has a full disk")
+
+    monkeypatch.setattr(sweeping, "train", train)
+    assert command(elsewhere, scenes, variants=("if", "ief")) == 130
+    errors = capsys.readouterr().err
+    assert "if has a full disk" in errors and "ief has" not in errors
