@@ -140,9 +140,12 @@ def _stream(
     dataset: Any, prepared: PreparedSet, index: Index, images: Int[np.ndarray, " chosen"], batch_size: int
 ) -> Iterator[Any]:
     """The elements of `dataset`, which reads `batch_size` of the `images` for each."""
+    options = tensorflow().data.Options()
+    # There is nothing to tune, and the stream would not end until the tuner next wakes, up to a minute later.
+    options.autotune.enabled = False
     done = 0
     try:
-        for element in dataset.prefetch(_PREFETCHED_BATCHES).as_numpy_iterator():
+        for element in dataset.prefetch(_PREFETCHED_BATCHES).with_options(options).as_numpy_iterator():
             yield element
             done += batch_size
     except tensorflow().errors.OpError:
