@@ -1,4 +1,4 @@
-"""DBiased-P on a small Motifs network, for any prepared set: `dbiased train --data DIR`.
+"""The defaults, for any prepared set: `dbiased train --data DIR`.
 
 `dbiased_jax/config/defaults.py` lists the fields. To start a config of your own, copy this file.
 """

@@ -6,10 +6,11 @@ It generates its scenes, so its scores show that the code runs and nothing more.
 from ml_collections import ConfigDict
 
 from dbiased_jax.config.defaults import defaults
+from dbiased_jax.config.variants import vary
 
 
 def get_config() -> ConfigDict:
-    config = defaults()
+    config = vary(defaults(), "classic")
     config.data.generated_images = 1500
     config.data.boxes_only = True  # So that the run predicts from any graph lines.
     config.loss.tail_threshold = 150.0

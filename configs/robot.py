@@ -3,10 +3,11 @@
 from ml_collections import ConfigDict
 
 from dbiased_jax.config.defaults import defaults
+from dbiased_jax.config.variants import vary
 
 
 def get_config() -> ConfigDict:
-    config = defaults()
+    config = vary(defaults(), "classic")
     config.data.path = "data/robot"
     config.data.flip = True
     config.data.flip_swaps = (("to the left of", "to the right of"),)

@@ -1,12 +1,13 @@
-"""Stanford VRD in PredCls, from labels and boxes alone."""
+"""Stanford VRD in PredCls, from labels and boxes alone: the paper's method on a small Motifs network."""
 
 from ml_collections import ConfigDict
 
 from dbiased_jax.config.defaults import defaults
+from dbiased_jax.config.variants import vary
 
 
 def get_config() -> ConfigDict:
-    config = defaults()
+    config = vary(defaults(), "classic")
     config.data.path = "data/vrd"
     config.data.train_on_validation = True  # The settings below were chosen by cross-validation.
     config.data.flip = True

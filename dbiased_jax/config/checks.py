@@ -15,7 +15,7 @@ _CHOICES = {
     "loss.method": ("dbiased", "single", "tde", "cogtree"),
     "loss.weighting": WEIGHTINGS,
     "loss.regularizer": REGULARIZERS,
-    "optimizer.name": ("adamw", "sgd"),
+    "optimizer.name": ("muon", "adamw", "sgd"),
     "optimizer.schedule": ("cosine", "constant", "plateau"),
     "train.keep": ("best", "latest"),
 }
@@ -46,8 +46,8 @@ def check(config: ConfigDict) -> None:
         raise InputError("config.model.union_groups must divide both union_hidden and pair_width.")
     if model.encoder == "vctree" and model.hidden % 2:
         raise InputError("config.model.hidden must be even for vctree, whose two passes share it.")
-    if loss.method == "tde" and model.encoder not in ("motifs", "vctree"):
-        raise InputError("TDE is defined for the motifs and vctree encoders only.")
+    if loss.method == "tde" and model.encoder in ("transformer", "sg"):
+        raise InputError("TDE is defined for the motifs, vctree and mlp encoders only.")
     if loss.method == "tde" and loss.weighting != "none":
         raise InputError(
             "TDE trains without weights. Set config.loss.weighting=none, or use the tde variant."

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-BEFORE_THEY_EXISTED: dict[str, object] = {}
+BEFORE_THEY_EXISTED: dict[str, object] = {"evaluate.join": False, "evaluate.auto_balance": False}
 """For each later field whose default changes a model: the value that older runs had in effect."""
 
 
@@ -28,19 +28,19 @@ def defaults() -> ConfigDict:
     data.shapes = placeholder(int)  # How many batch shapes to compile. More shapes mean less padding.
 
     config.model = model = ConfigDict()
-    model.encoder = "motifs"  # motifs, vctree, transformer or sg
-    model.hidden = 64  # Object states.
+    model.encoder = "mlp"  # mlp, or one of the paper's: motifs, vctree, transformer or sg
+    model.hidden = 32  # Object states.
     model.embedding_width = 64  # Class embeddings. With word vectors, their width is used.
     model.word_vectors = ""  # A GloVe text file from which class embeddings start.
-    model.pair_width = 256  # Union and pair features.
+    model.pair_width = 128  # Union and pair features.
     model.union_hidden = 128  # The hidden layer that makes union features.
     model.union_groups = 1  # Its output layer is split into this many blocks, at that much less cost.
     model.map_width = 32  # Channels to which the feature map is projected before pooling.
-    model.heads = 2  # This and the next three are for transformer and sg.
-    model.feed_forward = 128
+    model.feed_forward = 128  # In attention blocks, and in the object classifier of mlp.
+    model.heads = 2  # This and the next two are for transformer and sg.
     model.object_layers = 1
     model.edge_layers = 1
-    model.dropout = 0.1  # In attention and refining blocks, and in the decoder of motifs and vctree.
+    model.dropout = 0.1  # In attention and refining blocks, and where objects are classified.
     model.role_gain = 1.0  # Initial scale of the layer that gives objects their subject and object roles.
     model.refine_pairs = True  # One more block on each pair, which the paper lacks. Not for sg or tde.
     model.frequency_bias = False  # On small sets this table leaks the training labels.
@@ -61,10 +61,10 @@ def defaults() -> ConfigDict:
     loss.cogtree = ""  # ...or that hierarchy, as JSON lists of predicate names.
 
     config.optimizer = optimizer = ConfigDict()
-    optimizer.name = "adamw"  # adamw or sgd
+    optimizer.name = "muon"  # muon (with AdamW outside the hidden layers), adamw or sgd
     optimizer.learning_rate = 0.004  # As used: it is not multiplied by the batch size.
     optimizer.momentum = 0.9
-    optimizer.weight_decay = 0.1  # Biases and the frequency table do not decay.
+    optimizer.weight_decay = placeholder(float)  # Biases and the frequency table do not decay.
     optimizer.clip_norm = 5.0
     optimizer.warmup_steps = placeholder(int)
     optimizer.schedule = "cosine"  # cosine, constant, or plateau: a tenth when validation stalls.
@@ -81,6 +81,8 @@ def defaults() -> ConfigDict:
 
     config.evaluate = evaluate = ConfigDict()
     evaluate.batch_size = 32  # Most images on a device at once. It changes no result.
+    evaluate.join = True  # Predict with the mean of the two classifiers, and not the re-weighted one alone.
     evaluate.logit_adjustment = 0.0  # Divides probabilities by the training frequencies to this power.
     evaluate.balance = placeholder(float)  # The default of --balance, from 0 (for R) to 1 (for mR).
+    evaluate.auto_balance = True  # Without that, take the balance that was best on validation, if any.
     return config.lock()

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from dbiased_jax.config.defaults import defaults
-from dbiased_jax.config.variants import Changes, change
+from dbiased_jax.config.variants import Changes, change, vary
 
 _ATTENTION = {"model.dropout": 0.1, "model.edge_layers": 2}
 
@@ -33,7 +33,7 @@ PAPER_VARIANTS: dict[str, Changes] = {
 def paper_config() -> ConfigDict:
     """Motifs with DBiased-P, in PredCls."""
     return change(
-        defaults(),
+        vary(defaults(), "classic"),
         {
             "data.flip": True,
             "model.hidden": 512,

@@ -8,17 +8,29 @@ from ml_collections import ConfigDict
 from dbiased_jax.errors import InputError
 from dbiased_jax.graphs import TASKS
 
-ENCODERS = ("motifs", "vctree", "transformer", "sg")
+ENCODERS = ("motifs", "vctree", "transformer", "sg", "mlp")
 
 Changes = Mapping[str, Any]
 """Values by dotted field name."""
 
-_PLAIN = {"loss.method": "single", "loss.weighting": "none"}
+_PAPER_DECODING = {"evaluate.join": False, "evaluate.auto_balance": False}
+_SINGLE = {**_PAPER_DECODING, "loss.method": "single"}
+_PLAIN = {**_SINGLE, "loss.weighting": "none"}
 VARIANTS: dict[str, Changes] = {
+    # A small Motifs network with the paper's decoding, and none of the later gains of the defaults.
+    "classic": {
+        **_PAPER_DECODING,
+        "model.encoder": "motifs",
+        "model.hidden": 64,
+        "model.pair_width": 256,
+        "optimizer.name": "adamw",
+        "optimizer.learning_rate": 0.004,
+        "optimizer.weight_decay": 0.1,
+    },
     **{task: {"task": task} for task in TASKS},
     **{encoder: {"model.encoder": encoder} for encoder in ENCODERS},
     **{weighting: {"loss.weighting": weighting} for weighting in ("if", "isf", "ief")},
-    "single": {"loss.method": "single"},
+    "single": _SINGLE,
     "plain": _PLAIN,
     "no_kl": {"loss.kl_weight": 0.0},
     "hard_r": {"loss.regularizer": "hard"},

@@ -60,12 +60,17 @@ class Decoding:
             return cls._balanced(run, resolve_balance(run, balance))
         if settings.logit_adjustment:
             return cls((np.maximum(counts, 1) ** -settings.logit_adjustment).astype(np.float32))
+        if settings.auto_balance and run.best_balance is not None:
+            return cls._balanced(run, run.best_balance)
+        if run.classifier == "joined":
+            # The weights that joining halved are restored, so that it aims where the paper's classifier does.
+            return cls(np.sqrt(run.class_weights))
         return cls()
 
     @classmethod
     def _balanced(cls, run: Run, balance: float) -> "Decoding":
         """Undoes the class weights, and ranks by the expected gain in (1 - balance) R + balance mR."""
-        weights = run.class_weights if run.classifier == "reweighted" else np.ones_like(run.class_weights)
+        weights = run.class_weights ** {"reweighted": 1, "joined": 0.5, "unweighted": 0}[run.classifier]
         counts = run.statistics.predicate_counts[1:]
         gains = (counts > 0) * (
             (1 - balance) / counts.sum() + balance / (len(counts) * np.maximum(counts, 1))

@@ -18,6 +18,11 @@ class DualLogits(NamedTuple):
     reweighted: Float[Array, "pairs classes"]
     unweighted: Float[Array, "pairs classes"]
 
+    @property
+    def joined(self) -> Float[Array, "pairs classes"]:
+        """Like one classifier that was trained with the root of the class weights, but less noisy."""
+        return (self.reweighted + self.unweighted) / 2
+
 
 class DualLoss(NamedTuple):
     total: Float[Array, ""]

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from dbiased_jax.models.attention import FeedForward
 from dbiased_jax.models.encoders.base import POSITION_WIDTH, Encoder
+from dbiased_jax.models.encoders.mlp import MLP
 from dbiased_jax.models.encoders.motifs import Motifs
 from dbiased_jax.models.encoders.transformer import Transformer
 from dbiased_jax.models.encoders.vctree import VCTree
@@ -80,6 +81,8 @@ class Architecture:
 
     def _encoder(self, frequencies: FrequencyTable, vectors: WordVectors | None) -> Encoder:
         common = self.task, self.object_classes, self.hidden, self.dropout
+        if self.encoder == "mlp":
+            return MLP(*common, self.feed_forward)
         if self.encoder in ("transformer", "sg"):
             edge_layers = 0 if self.encoder == "sg" else self.edge_layers
             return Transformer(*common, self.heads, self.feed_forward, self.object_layers, edge_layers)

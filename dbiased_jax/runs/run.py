@@ -102,9 +102,11 @@ class Run:
 
     @property
     def classifier(self) -> str:
-        """The one that predicts. Under TailR the two swap roles."""
+        """The `DualLogits` that predict. Under TailR the two classifiers swap roles."""
         loss = self.config.loss
-        return "unweighted" if (loss.method, loss.regularizer) == ("dbiased", "tail") else "reweighted"
+        if (loss.method, loss.regularizer) == ("dbiased", "tail"):
+            return "unweighted"
+        return "joined" if loss.method == "dbiased" and self.config.evaluate.join else "reweighted"
 
     @property
     def has_posterior(self) -> bool:

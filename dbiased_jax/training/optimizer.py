@@ -1,6 +1,7 @@
 """The optimiser and its learning rate."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -8,6 +9,8 @@ import optax
 from ml_collections import ConfigDict
 
 _WARMUP_START = 0.1
+_ADAM_RMS = 0.2
+_NARROWEST_FOR_MUON = 24
 
 
 def make_optimizer(config: ConfigDict) -> optax.GradientTransformation:
@@ -16,7 +19,25 @@ def make_optimizer(config: ConfigDict) -> optax.GradientTransformation:
     clip = optax.clip_by_global_norm(config.clip_norm)
     if config.name == "sgd":
         return optax.chain(clip, decay, optax.trace(config.momentum))
-    return optax.chain(clip, optax.scale_by_adam(b1=config.momentum), decay)
+    adam = optax.scale_by_adam(b1=config.momentum)
+    if config.name == "adamw":
+        return optax.chain(clip, adam, decay)
+    # Scaled to the size of Adam's steps, so that one rate serves both (Liu et al., 2025).
+    like_adam = optax.stateless_with_tree_map(lambda step, _: step * _ADAM_RMS * max(step.shape) ** 0.5)
+    axes = functools.partial(jax.tree.map, lambda _: optax.contrib.MuonDimensionNumbers())
+    muon = optax.chain(optax.contrib.scale_by_muon(weight_dimension_numbers=axes), like_adam)
+    return optax.chain(clip, optax.partition({"muon": muon, "adam": adam}, _rules), decay)
+
+
+def _rules(params: Any) -> Any:
+    """Muon is for hidden layers. It would give a rare predicate's or class's weights as large a step as any."""
+
+    def rule(path: Any, value: Any) -> str:
+        names = [part.key for part in path]
+        is_matrix = names[-1] == "kernel" and value.ndim == 2 and min(value.shape) >= _NARROWEST_FOR_MUON
+        return "muon" if is_matrix and not {"reweighted", "unweighted", "classifier"} & set(names) else "adam"
+
+    return jax.tree.map_with_path(rule, params)
 
 
 def _decays(params: Any) -> Any:

@@ -1,6 +1,7 @@
 """Completes a config from the data, and compares it with the one that a run folder already has."""
 
 import copy
+import dataclasses
 import math
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from dbiased_jax.training.feed import Feed, training_splits
 
 # Eight epochs of a few dozen images would be too few updates to learn anything.
 LEAST_STEPS = 600
+# Chosen on VRD. A longer run gets less, so that its weights still remember the same share of it.
+_WEIGHT_DECAY, _DECAY_STEPS = 0.3, 2000
 
 
 def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
@@ -46,6 +49,7 @@ def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
     derive(train, "checkpoint_every", train.validate_every)
     derive(train, "monitor", "score_wtd" if description.protocol == "open-images" else "Mean")
     derive(config.optimizer, "warmup_steps", min(500, train.steps // 20))
+    derive(config.optimizer, "weight_decay", _WEIGHT_DECAY * min(1, _DECAY_STEPS / train.steps))
     derive(data, "shapes", 1 if train.steps <= 1000 else 2 if train.steps <= 5000 else 6)
     derive(loss, "beta", default_beta(counts))
     derive(loss, "tail_threshold", default_tail_threshold(counts))
@@ -64,6 +68,8 @@ def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: 
     if differences := comparison.differences(before, now):
         raise InputError(f"{workdir} holds a run with another config. Choose another --workdir.{differences}")
     asked = plan_run(config, prepared).config
+    if asked.train.steps != stored.config.train.steps:
+        stored = dataclasses.replace(stored, best_balance=None)  # It was for the weights so far.
     stored.config.train.steps, stored.config.train.epochs = asked.train.steps, asked.train.epochs
     stored.config.train.checkpoint_every = (
         config.train.checkpoint_every or stored.config.train.checkpoint_every
