@@ -30,7 +30,7 @@ def make_optimizer(config: ConfigDict) -> optax.GradientTransformation:
 
 
 def _rules(params: Any) -> Any:
-    """Muon is for hidden layers. It would give a rare predicate's or class's weights as large a step as any."""
+    """Muon is for hidden layers. It would step a rare class as far as a common one."""
 
     def rule(path: Any, value: Any) -> str:
         names = [part.key for part in path]

@@ -8,7 +8,7 @@ import pytest
 
 from dbiased_jax.datasets import generated, writer
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.datasets.tensorflow_runtime import tensorflow_datasets
+from dbiased_jax.datasets.tensorflow_runtime import tensorflow, tensorflow_datasets
 from dbiased_jax.errors import InputError
 from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.settings import plan_run
@@ -190,3 +190,15 @@ def test_features_that_cannot_train_a_model_are_refused(tmp_path, capsys, detect
         "train", *training
     )
     assert message in capsys.readouterr().err
+
+
+def test_a_stream_has_no_tuner_whose_sleep_would_delay_its_end(scenes, monkeypatch):
+    dataset, tuned = tensorflow().data.Dataset, []
+    start = dataset.as_numpy_iterator
+    monkeypatch.setattr(
+        dataset,
+        "as_numpy_iterator",
+        lambda self: tuned.append(self.options().autotune.enabled) or start(self),
+    )
+    read_examples(scenes, "test", 1)
+    assert tuned == [False]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dbiased_jax import InputError, PairScores, Vocabulary
+from dbiased_jax import DualLogits, InputError, PairScores, Vocabulary
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.graphs import ordered_pairs
@@ -12,10 +12,11 @@ from tests.builders import config_of, graph_of
 
 COUNTS = np.array([10_000.0, 400, 100, 0])
 POSTERIOR = np.array([0.5, 0.3, 0.15, 0.05])
+ISF = 1 / np.array([100, 20, 10, 1])
 GRAPH = graph_of([[0, 0, 9, 9]] * 4, [1] * 4)
 
 
-def decoded(variant, probabilities, balance=None):
+def decoded(variant, probabilities, balance=None, best_balance=None):
     statistics = Statistics(COUNTS, *np.zeros((3, 0)))
     run = Run(
         config_of(f"base:{variant}"),
@@ -23,6 +24,7 @@ def decoded(variant, probabilities, balance=None):
         statistics,
         Inputs("predcls", {}),
         "",
+        best_balance,
     )
     scores = PairScores(
         GRAPH.boxes, GRAPH.labels, np.ones(4), [[0, 1]], [probabilities / probabilities.sum()]
@@ -36,7 +38,7 @@ def test_logit_adjustment_divides_by_the_root_of_the_counts():
 
 
 @pytest.mark.parametrize(
-    ("variant", "weights"), [("isf", 1 / np.array([100, 20, 10, 1])), ("plain", 1), ("tail_r", 1)]
+    ("variant", "weights"), [("classic", ISF), ("isf", np.sqrt(ISF)), ("plain", 1), ("tail_r", 1)]
 )
 def test_the_balance_undoes_the_weights_and_ranks_by_expected_gain(variant, weights):
     np.testing.assert_allclose(decoded(variant, POSTERIOR * weights, 0), [0, 0.3, 0.15, 0], rtol=1e-5)
@@ -53,6 +55,18 @@ def test_the_balance_undoes_the_weights_and_ranks_by_expected_gain(variant, weig
 def test_a_balance_that_cannot_apply_is_refused(variant, balance):
     with pytest.raises(InputError, match="balance"):
         decoded(variant, POSTERIOR, balance)
+
+
+def test_joined_classifiers_that_agree_decode_as_the_reweighted_one():
+    joined = np.exp(DualLogits(np.log(POSTERIOR * ISF), np.log(POSTERIOR)).joined)
+    np.testing.assert_allclose(decoded("", joined), decoded("classic", POSTERIOR * ISF), rtol=1e-5)
+
+
+def test_only_the_default_recipe_takes_the_best_balance_unasked():
+    np.testing.assert_array_equal(decoded("", POSTERIOR, best_balance=0.3), decoded("", POSTERIOR, 0.3))
+    np.testing.assert_array_equal(decoded("", POSTERIOR, 1, best_balance=0.3), decoded("", POSTERIOR, 1))
+    for variant in ("classic", "plain", "single", "logit_adjustment"):
+        np.testing.assert_array_equal(decoded(variant, POSTERIOR, None, 0.3), decoded(variant, POSTERIOR))
 
 
 def test_a_readable_graph_has_one_strong_relation_for_two_objects():

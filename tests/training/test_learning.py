@@ -79,6 +79,17 @@ def test_each_encoder_learns_each_task_without_reading_test_labels(
     assert is_same == (task != "predcls")
 
 
+def test_the_default_recipe_learns_and_decodes_at_its_best_balance(quickstart_data, tmp_path):
+    scores = train(
+        config_of("base", train__steps=200, train__validate_every=200),
+        tmp_path,
+        quickstart_data,
+        jax.devices()[:1],
+    )
+    assert scores.metrics["Mean"] > evaluate(tmp_path, prior=True).metrics["Mean"] + 15
+    assert scores.balance == Run.open(tmp_path).best_balance is not None
+
+
 def test_the_baselines_train_and_lift_the_tail(quickstart_data, tmp_path):
     plain = trained("plain", tmp_path / "plain", quickstart_data)
     for variant in ("cogtree", "logit_adjustment", "resampling"):

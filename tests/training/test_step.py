@@ -5,9 +5,11 @@ import numpy as np
 import optax
 import pytest
 
+from dbiased_jax.config.variants import ENCODERS
 from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.jax_runtime import replicate
+from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.optimizer import Plateau, learning_rate, make_optimizer
 from dbiased_jax.training.settings import plan_run
 from dbiased_jax.training.step import Clock, make_initializer, make_train_step
@@ -59,6 +61,14 @@ def test_the_update_is_the_same_on_any_devices_and_with_any_padding(scenes, vari
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), found, expected)
 
 
+def test_an_accelerators_shared_loop_gives_the_same_update(scenes, monkeypatch):
+    run, state, samples = set_up("quickstart:motifs,sgdet", scenes)
+    expected = one_step(run, state, [samples], Shape(5, 64, 512, 6, 8))
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    found = one_step(run, state, [samples], Shape(5, 64, 512, 6, 8))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), found, expected)
+
+
 def test_a_batch_without_objects_or_pairs_is_harmless(scenes):
     run, state, samples = set_up("quickstart:vctree,sgdet", scenes)
     lone = samples[0]._replace(pairs=np.zeros((0, 2), int), predicates=None)
@@ -68,9 +78,10 @@ def test_a_batch_without_objects_or_pairs_is_harmless(scenes):
         assert scalars["loss/reweighted"] == scalars["loss/kl"] == 0
 
 
-@pytest.mark.parametrize("encoder", ["motifs", "vctree", "transformer", "sg"])
-def test_the_step_lowers_for_accelerators_without_host_callbacks(scenes, encoder):
-    run = plan_run(config_of(f"quickstart:{encoder},sgdet"), scenes)
+@pytest.mark.parametrize("encoder", ENCODERS)
+def test_the_step_lowers_for_accelerators_without_host_callbacks(scenes, monkeypatch, encoder):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    run = plan_run(config_of(f"{'base' if encoder == 'mlp' else 'quickstart'}:{encoder},sgdet"), scenes)
     state, batch = (
         jax.eval_shape(make_initializer(run), 0),
         pack([[]] * 2, Shape(2, 16, 64, 6, 8), run.inputs, True),
@@ -92,6 +103,40 @@ def test_sgd_clips_then_decays_all_but_biases_then_adds_momentum():
     np.testing.assert_allclose(
         jax.tree.leaves(second), jax.tree.leaves(optax.tree.scale(1.9, first)), rtol=1e-6
     )
+
+
+def test_muon_evens_out_a_hidden_layers_step_and_leaves_the_rest_to_adam():
+    random = np.random.default_rng(0)
+    left, right = (np.linalg.qr(random.normal(size=(rows, 32)))[0] for rows in (64, 32))
+    gradient = np.float32(left * np.geomspace(1, 0.05, 32) @ right.T)
+    gradients = {name: {"kernel": gradient} for name in ("expand", "reweighted")}
+    optimizer = make_optimizer(config_of("base", optimizer__weight_decay=0).optimizer)
+    steps, _ = optimizer.update(gradients, optimizer.init(gradients), gradients)
+    # The same singular vectors, with all values near 0.2 * sqrt(64).
+    np.testing.assert_allclose(left.T @ steps["expand"]["kernel"] @ right / 1.6, np.eye(32), atol=0.35)
+    np.testing.assert_allclose(steps["reweighted"]["kernel"], np.sign(gradient), atol=0.01)
+
+
+def test_a_long_run_gets_less_weight_decay(scenes):
+    short, usual, long = (
+        plan_run(config_of("base", train__steps=steps), scenes).config.optimizer.weight_decay
+        for steps in (100, 2000, 20_000)
+    )
+    assert short == usual == pytest.approx(10 * long)
+
+
+def test_runs_that_differ_in_seed_and_loss_weights_compile_the_same_step(scenes):
+    def lowered(variants, **fields):
+        run = plan_run(config_of(f"base:{variants}", data__shapes=2, **fields), scenes)
+        shape = Feed(run, scenes).plan(1).shapes[0]
+        arguments = (
+            jax.eval_shape(make_initializer(run), 0),
+            pack([[]], shape, run.inputs, True),
+            Clock(0, 0, 1),
+        )
+        return str(jax.make_jaxpr(make_train_step(run, jax.devices()[:1]))(*arguments).jaxpr)
+
+    assert lowered("if", seed=1, loss__kl_weight=2) == lowered("ief") != lowered("hard_r")
 
 
 def test_learning_rates():
