@@ -1,0 +1,88 @@
+"""Small stand-ins for the files that the docs take a reader to have."""
+
+import dataclasses
+from pathlib import Path
+
+from PIL import Image
+
+from dbiased_jax.config.sweeps import Sweep
+from dbiased_jax.datasets.generated import VOCABULARY, GeneratedScenes
+from dbiased_jax.formats import graph_lines
+from dbiased_jax.reports.layout import Layout
+from tests.builders import read_lines, write_lines
+from tests.reports.made_runs import run_of, save
+
+# All photos have one size, so that DETR is compiled once.
+SIZE = (160, 120)
+IMAGES = 10
+
+
+def _graph_lines(path):
+    graphs = [
+        dataclasses.replace(graph, id=f"{graph.id}.jpg", boxes=graph.boxes / 4, size=SIZE)
+        for graph in GeneratedScenes(IMAGES).graph_set.graphs
+    ]
+    with path.open("w", encoding="utf-8") as file:
+        graph_lines.write(graphs, VOCABULARY, file)
+
+
+def _boxes(path):
+    _graph_lines(path)
+    write_lines(path, [line | {"relations": []} for line in read_lines(path)])
+
+
+def _sweep(path):
+    """Made-up results for one table of the real layout."""
+    [table] = (table for table in Sweep.load("vrd_tables").layout.tables if "ablations" in table.title)
+    path.mkdir()
+    Layout((table,)).write(path)
+    for hits, row in enumerate(table.rows, start=3):
+        for seed in row.seeds:
+            row.run_folder(path, seed).mkdir(parents=True)
+            save(run_of(seed, hits + seed), row.run_folder(path, seed))
+
+
+def _results(path):
+    path.mkdir()
+    save(run_of(hits=4, loss__method="single") if path.name == "plain" else run_of(), path)
+
+
+class StandIns:
+    def __init__(self, request, folder, dbiased):
+        """`dbiased` runs a command line in a folder."""
+        self._request, self._folder, self._dbiased = request, folder, dbiased
+        self._makers = {
+            "labels.jsonl predictions.jsonl": _graph_lines,
+            "boxes.jsonl detections.jsonl": _boxes,
+            "photo.jpg": self._photo,
+            "photos new-photos holiday": self._photos,
+            "data/mine": self._prepared,
+            "runs/mine runs/first": self._run,
+            "runs/plain runs/dbiased": _results,
+            "runs/vrd_tables": _sweep,
+        }
+
+    def provide(self, name):
+        """In the current folder, unless an earlier command has made it. Unknown names are left missing."""
+        for names, make in self._makers.items():
+            if name in names.split() and not Path(name).exists():
+                Path(name).parent.mkdir(exist_ok=True)
+                make(Path(name))
+
+    def _photo(self, path):
+        self._request.getfixturevalue("detr")
+        with Image.open(self._request.getfixturevalue("shared") / "data/photos/2386621.jpg") as photo:
+            photo.resize(SIZE).save(path)
+
+    def _photos(self, path):
+        path.mkdir()
+        for number in range(IMAGES if path.name == "photos" else 1):
+            self._photo(path / f"scene-{number}.jpg")
+
+    def _prepared(self, path):
+        self._dbiased("prepare labels.jsonl --out data/mine", Path())
+
+    def _run(self, path):
+        if not (self._folder / "runs/mine").exists():
+            self._dbiased("train --data data/mine --workdir runs/mine", self._folder)
+        path.symlink_to(self._folder / "runs/mine")
