@@ -62,11 +62,17 @@ def _kl_weights() -> list[Row]:
     return rows
 
 
+def _beyond() -> list[Row]:
+    best = {"label": "vrd_best", "base": "vrd_best", "baseline": "Motifs + DBiased-P, ISF"}
+    return [_row("Motifs", "motifs,plain"), _row("Motifs + DBiased-P, ISF", "motifs,isf", "Motifs"), best]
+
+
 def get_config() -> ConfigDict:
     tables = [
         {"title": "Table I: methods", "rows": _methods()},
         {"title": "Table III: weightings", "rows": _weightings()},
         {"title": "Table IV: ablations", "rows": _ablations()},
         {"title": "Fig. 6: the weight of the KL term", "rows": _kl_weights(), "seeds": (0,)},
+        {"title": "Beyond the paper", "rows": _beyond()},
     ]
     return ConfigDict({"base": "vrd", "seeds": (0, 1, 2), "tables": tables})

@@ -23,7 +23,7 @@ VERBS = {
     "sweep": "train a table's runs, over seeds; the same command resumes",
     "convert": "turn annotations of any format into graph lines",
     "report": "compare runs: one HTML page, and Markdown, CSV and LaTeX tables",
-    "export": "write a compact model, without optimiser state",
+    "export": "write a compact model, and an artifact that runs without this package",
 }
 INTERRUPTED = 130
 

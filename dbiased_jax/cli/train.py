@@ -2,7 +2,6 @@
 
 import argparse
 import logging
-import re
 from pathlib import Path
 
 from dbiased_jax import hosts
@@ -29,8 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
     # A config file is code, and may start JAX.
     hosts.initialize()
     config = loading.load(arguments.config, arguments.overrides)
-    path, variants = loading.locate(arguments.config)
-    workdir = arguments.workdir or Path("runs", "-".join([path.stem, *re.findall(r"\w+", variants)]))
+    workdir = arguments.workdir or loading.default_workdir(arguments.config)
 
     from dbiased_jax.reports.tables import format_scores
     from dbiased_jax.training.train import train

@@ -62,7 +62,7 @@ def defaults() -> ConfigDict:
 
     config.optimizer = optimizer = ConfigDict()
     optimizer.name = "muon"  # muon (with AdamW outside the hidden layers), adamw or sgd
-    optimizer.learning_rate = 0.004  # As used: it is not multiplied by the batch size.
+    optimizer.learning_rate = 0.008  # As used: it is not multiplied by the batch size.
     optimizer.momentum = 0.9
     optimizer.weight_decay = placeholder(float)  # Biases and the frequency table do not decay.
     optimizer.clip_norm = 5.0

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 
 from dbiased_jax.formats import manifests
+from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.single_image import Arrays, pair_rows, score_image
 from dbiased_jax.runs import weights
 from dbiased_jax.runs.run import Run
@@ -106,7 +107,7 @@ def write(folder: Path, run: Run, max_boxes: int) -> None:
         sha256={name: _digest(folder / name) for name in (PROGRAM, weights.WEIGHTS)},
         task=run.config.task,
         max_boxes=max_boxes,
-        balance=run.config.evaluate.balance,
+        balance=Decoding.of(run).balance,
         inputs=described(inputs, _INPUTS),
         outputs=described(jax.tree.unflatten(exported.out_tree, exported.out_avals), _OUTPUTS),
         object_names=_with_background(run.vocabulary.objects),
