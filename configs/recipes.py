@@ -4,9 +4,5 @@ from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    rows = [
-        {"label": "Classic", "variants": "classic"},
-        {"label": "Classic, unweighted", "variants": "classic,plain"},
-        {"label": "Default recipe"},
-    ]
+    rows = [{"label": "Classic", "variants": "classic"}, {"label": "Default recipe"}]
     return ConfigDict({"base": "base", "seeds": (0, 1, 2), "variants": rows})

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.metadata
 import os
 import platform
 from collections.abc import Sequence
@@ -15,23 +14,13 @@ from dbiased_jax import compilation_cache
 from dbiased_jax.reductions import DEVICE_AXIS
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_CUDA_FLAGS = {
-    # Loops run as CUDA graphs. Otherwise the host fetches the condition at each turn.
-    "xla_gpu_enable_command_buffer": "+WHILE,+CONDITIONAL",
-    # Trying Triton's products takes most of the compile time, and cuBLAS's are as fast here.
-    "xla_gpu_enable_triton_gemm": "false",
-}
 
 Tree = TypeVar("Tree")
 
 
 @functools.cache
 def tune() -> None:
-    """Leaves alone whatever the user has set through JAX's, XLA's or glibc's own variables."""
-    if any("cuda" in plugin.name for plugin in importlib.metadata.entry_points(group="jax_plugins")):
-        flags = os.environ.get("XLA_FLAGS", "")
-        unset = [f"--{name}={value}" for name, value in _CUDA_FLAGS.items() if name not in flags]
-        os.environ["XLA_FLAGS"] = " ".join([flags, *unset]).strip()
+    """Leaves alone whatever the user has set through JAX's or glibc's own variables."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("dbiased-jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import result_pages
 from dbiased_jax.cli.main import VERBS
 
 ROOT = Path(__file__).parents[1]
@@ -89,3 +90,8 @@ def test_the_wheel_trains_and_predicts_outside_the_checkout(tmp_path):
     assert "Mean" in python(script, "train", "--config", "quickstart", "--config.train.steps=20", **options)
     (tmp_path / "in.jsonl").write_text('{"id": 1, "objects": [{"label": "sky", "box": [0, 0, 9, 9]}]}')
     assert '"label":"sky"' in python(script, "predict", "in.jsonl", **options)
+
+
+def test_the_docs_tables_are_those_of_the_stored_results():
+    for path, text in result_pages.pages().items():
+        assert path.read_text(encoding="utf-8") == text, "run python -m benchmarks.result_pages"
