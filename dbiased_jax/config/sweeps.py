@@ -76,7 +76,7 @@ class Sweep:
             if not rows or not seeds:
                 raise InputError(f"{path}, table {table.title!r}: list at least one row and one seed.")
             labels = [row.label or row.variants or row.base or file.base for row in rows]
-            laid_out = []
+            laid_out: list[RowLayout] = []
             for row, label in zip(rows, labels, strict=True):
                 recipe = _recipe(row, file.base)
                 if recipes.setdefault(recipe.folder, recipe) != recipe:
