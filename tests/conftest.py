@@ -38,3 +38,16 @@ def scenes(tmp_path_factory):
     source, folder = generated.GeneratedScenes(120), tmp_path_factory.mktemp("scenes") / "set"
     writer.write(source.graph_set, folder, source)
     return store.PreparedSet(folder)
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For tests that compile many programs, and run each only a few times."""
+    import jax
+
+    option = "jax_disable_most_optimizations"
+    before = jax.config.values[option]
+    jax.config.update(option, True)
+    yield
+    jax.config.update(option, before)
+    jax.clear_caches()  # Later tests may compare bit for bit with another process.

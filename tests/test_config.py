@@ -29,7 +29,7 @@ def test_every_variant_sets_its_fields(variant):
         ("vrd", "--config.loss.beta=1", "below 1"),
         ("vrd", "--config.model.encoder=lstm", "Choose from motifs"),
         ("vrd", "--wordkir=run", "wordkir"),
-        ("vrd:sg,tde", "--config.seed=0", "motifs and vctree"),
+        ("vrd:sg,tde", "--config.seed=0", "motifs, vctree and mlp"),
         ("vrd:cogtree", "--config.seed=0", "cogtree_run"),
         ("vrd:motif", "--config.seed=0", "unknown variant 'motif'"),
         ("vdr", "--config.seed=0", "no config 'vdr'"),

@@ -26,7 +26,6 @@ from tests import doc_pages
 from tests.detectors.conftest import detr  # noqa: F401 (Skips or fails without the weights.)
 from tests.doc_pages import PAGES, ROOT
 from tests.doc_stand_ins import StandIns
-from tests.quick_compilation import quick_compilation  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

@@ -29,14 +29,16 @@ class PairScores:
             object.__setattr__(self, name, np.asarray(getattr(self, name), np.float32, order="C"))
         for name in ("labels", "pairs"):
             object.__setattr__(self, name, np.asarray(getattr(self, name), order="C"))
-        objects, pairs = self.labels.size, self.probabilities.shape[:1]
-        expected = {"boxes": (objects, 4), "labels": (objects,), "object_scores": (objects,)}
         if self.probabilities.ndim != 2 or self.probabilities.shape[1] < 2:
             raise InputError(
                 f"PairScores.probabilities has shape {self.probabilities.shape}; "
                 "expected (pairs, predicates + 1), with the background in column 0"
             )
-        for name, shape in (expected | {"pairs": (*pairs, 2)}).items():
+        objects, pairs = self.labels.size, len(self.probabilities)
+        expected = (objects, 4), (objects,), (objects,), (pairs, 2)
+        if (self.boxes.shape, self.labels.shape, self.object_scores.shape, self.pairs.shape) == expected:
+            return
+        for name, shape in zip(("boxes", "labels", "object_scores", "pairs"), expected, strict=True):
             if getattr(self, name).shape != shape:
                 raise InputError(f"PairScores.{name} has shape {getattr(self, name).shape}; expected {shape}")
 
@@ -105,35 +107,37 @@ class DenseRanker:
     def __init__(self, prediction: PairScores, top_k: int | None) -> None:
         self._prediction = prediction
         self._top_k = top_k
-        ends = prediction.object_scores.take(prediction.pairs.astype(np.intp, copy=False))
-        self._weights = ends[:, 0] * ends[:, 1]
+        self._subjects, self._objects = prediction.pairs.T.astype(np.intp, order="C")
+        self._weights = prediction.object_scores[self._subjects] * prediction.object_scores[self._objects]
         self._best = _best_foreground(prediction.probabilities)
         if not are_scores(self._best):
             raise InputError("predicate probabilities must be finite and not negative; are they logits?")
         self._pair_scores = self._weights * self._best
         self._rows = best_first(self._pair_scores, top_k)
         self._table = prediction.probabilities.take(self._rows, axis=0)[:, 1:].copy()
+        self._top_weights = self._weights[self._rows]
 
     def rank(self, per_pair: int | None) -> Ranking:
         """With at most `per_pair` predicates on a pair; None lifts the limit."""
         if per_pair == 1:
-            return self._ranking(self._rows, self._table.argmax(axis=1), self._best[self._rows])
-        scores = self._table * self._weights[self._rows][:, None]
+            return self._ranking(
+                self._rows, self._table.argmax(axis=1), self._best[self._rows], self._top_weights
+            )
+        scores = self._table * self._top_weights[:, None]
         if per_pair is None or per_pair >= scores.shape[1]:
             best = best_first(scores.ravel(), self._top_k)
         else:
             cells = self._best_cells(per_pair)
             best = cells[best_first(scores.take(cells), self._top_k)]
         rows, columns = np.divmod(best, scores.shape[1])
-        return self._ranking(self._rows[rows], columns, self._table.take(best))
+        return self._ranking(self._rows[rows], columns, self._table.take(best), self._top_weights[rows])
 
     def rank_pairs(self, wanted: Bool[np.ndarray, "objects objects"]) -> Ranking:
         """One predicate on each pair (i, j) for which `wanted[i, j]` is true."""
-        pairs = self._prediction.pairs
-        rows = wanted.take(pairs[:, 0] * np.intp(len(wanted)) + pairs[:, 1]).nonzero()[0]
+        rows = wanted[self._subjects, self._objects].nonzero()[0]
         rows = rows[best_first(self._pair_scores[rows], self._top_k)]
         columns = self._prediction.probabilities.take(rows, axis=0)[:, 1:].argmax(axis=1)
-        return self._ranking(rows, columns, self._best[rows])
+        return self._ranking(rows, columns, self._best[rows], self._weights[rows])
 
     def _best_cells(self, per_row: int) -> Int[np.ndarray, " cells"]:
         """Flat positions in the table of each row's highest probabilities."""
@@ -149,11 +153,16 @@ class DenseRanker:
         rows: Int[np.ndarray, " best"],
         columns: Int[np.ndarray, " best"],
         probabilities: Float32[np.ndarray, " best"],
+        weights: Float32[np.ndarray, " best"],
     ) -> Ranking:
         relations = np.empty((len(rows), 3), np.int32)
-        relations[:, :2] = self._prediction.pairs.take(rows, axis=0)
-        relations[:, 2] = columns + 1
-        return Ranking(relations, probabilities, self._weights[rows] * probabilities)
+        # NumPy fills three long columns far quicker than many short rows.
+        relations[:, 0], relations[:, 1], relations[:, 2] = (
+            self._subjects[rows],
+            self._objects[rows],
+            columns + 1,
+        )
+        return Ranking(relations, probabilities, weights * probabilities)
 
 
 class ListRanker:

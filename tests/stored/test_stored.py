@@ -17,7 +17,6 @@ from dbiased_jax.runs.checkpoints import Checkpoints
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training.train import train
 from tests.builders import command, flags_of, read_examples, read_lines
-from tests.quick_compilation import quick_compilation  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

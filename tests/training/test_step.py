@@ -15,6 +15,8 @@ from dbiased_jax.training.settings import plan_run
 from dbiased_jax.training.step import Clock, make_initializer, make_train_step
 from tests.builders import config_of, read_examples
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 TREE = json.dumps(
     [
         ["on", ["riding", "standing on"]],

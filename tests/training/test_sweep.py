@@ -17,6 +17,8 @@ from dbiased_jax.shards import Shard
 from dbiased_jax.training import sweep as sweeping
 from dbiased_jax.training.stopping import StopRequest
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 TINY = ["--config.train.steps=4", "--config.data.train_on_validation=true"]
 
 
@@ -33,7 +35,7 @@ def command(folder, scenes, *flags, **fields):
 
 
 @pytest.fixture(scope="module")
-def swept(scenes, tmp_path_factory):
+def swept(scenes, tmp_path_factory, quick_compilation):
     folder = tmp_path_factory.mktemp("sweep")
     assert command(folder, scenes) == 0
     return folder / "runs"
