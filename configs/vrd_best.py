@@ -1,6 +1,6 @@
 """The default recipe on VRD PredCls, with flips and all training images: `dbiased train --config vrd_best`.
 
-It takes about half a minute on two CPU cores. docs/results.md has its figures, and how it was chosen.
+It takes under a minute on two CPU cores. docs/results.md has its figures, and how it was chosen.
 """
 
 from ml_collections import ConfigDict
