@@ -69,3 +69,17 @@ def read_lines(path):
 def write_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records), encoding="utf-8")
     return path
+
+
+SHORT = {
+    "train__steps": 60,
+    "train__validate_every": 20,
+    "data__generated_images": 120,
+    "train__batch_size": 6,
+}
+
+
+def train(workdir, *arguments, **fields):
+    return command(
+        "train", "--config", "quickstart", "--workdir", workdir, *flags_of(**SHORT | fields), *arguments
+    )

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -51,3 +52,18 @@ def quick_compilation():
     yield
     jax.config.update(option, before)
     jax.clear_caches()  # Later tests may compare bit for bit with another process.
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A short run of the quick start. Tests that change it take `copied`."""
+    from tests.builders import train
+
+    workdir = tmp_path_factory.mktemp("finished") / "run"
+    assert train(workdir) == 0
+    return workdir
+
+
+@pytest.fixture
+def copied(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "moved")

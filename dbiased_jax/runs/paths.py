@@ -3,6 +3,7 @@
 import copy
 import os
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -28,6 +29,11 @@ def source_names(config: ConfigDict, base: Path) -> dict[str, str]:
     """The last part of each source's path, which starts from `base`. The source need not exist."""
     fields = loading.fields(config)
     return {field: fields[field] and (base / fields[field]).resolve().name for field in SOURCES}
+
+
+def comparable_fields(config: ConfigDict, base: Path = Path()) -> dict[str, Any]:
+    """With sources by name, so that a run that has moved still equals its config."""
+    return loading.fields(config) | source_names(config, base)
 
 
 def without_paths(config: ConfigDict, workdir: Path) -> ConfigDict:

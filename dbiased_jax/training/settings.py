@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from dbiased_jax.config import comparison, loading
+from dbiased_jax.config import comparison
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
@@ -63,8 +63,7 @@ def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: 
             f"{workdir} was trained on another data set (fingerprint {stored.data_fingerprint[:12]}) than "
             f"{prepared.folder} ({prepared.description.fingerprint[:12]}). Choose another --workdir."
         )
-    before = loading.fields(stored.config) | paths.source_names(stored.config, workdir)
-    now = loading.fields(config) | paths.source_names(config, Path())
+    before, now = paths.comparable_fields(stored.config, workdir), paths.comparable_fields(config)
     if differences := comparison.differences(before, now):
         raise InputError(f"{workdir} holds a run with another config. Choose another --workdir.{differences}")
     asked = plan_run(config, prepared).config

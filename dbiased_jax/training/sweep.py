@@ -99,9 +99,8 @@ def _finished_scores(folder: Path, config: ConfigDict, data: Path | None) -> Sco
     if not Results.is_finished(folder):
         return None
     results = Results.read(folder)
-    stored_config = loading.from_stored(results.config, str(folder))
-    stored = loading.fields(stored_config) | paths.source_names(stored_config, folder)
-    asked = loading.fields(config) | paths.source_names(config, Path())
+    stored = paths.comparable_fields(loading.from_stored(results.config, str(folder)), folder)
+    asked = paths.comparable_fields(config)
     if differences := comparison.differences(stored, asked):
         raise InputError(f"it was finished with another config. Choose another --workdir.{differences}")
     source = data or Path(config.data.path)

@@ -22,25 +22,12 @@ from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
 from dbiased_jax.training.conclusion import conclude
 from dbiased_jax.training.loop import Progress
-from tests.builders import command, read_examples, read_lines, write_lines
+from tests.builders import command, read_examples, read_lines, train, write_lines
 from tests.metrics import plain
-from tests.training.test_runs import train
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("evaluation") / "run"
-    assert train(workdir) == 0
-    return workdir
-
-
-@pytest.fixture
-def workdir(trained, tmp_path):
-    return shutil.copytree(trained, tmp_path / "run")
-
-
-@pytest.fixture(scope="module")
-def sets(trained, tmp_path_factory):
+def sets(finished, tmp_path_factory):
     """The run's own, one of two test images, and one in which every third image has no relation."""
     graph_set, folder = generated.GeneratedScenes(120).graph_set, tmp_path_factory.mktemp("sets")
     graphs = [
@@ -52,17 +39,17 @@ def sets(trained, tmp_path_factory):
     )
     tested = [graph for graph in graph_set.graphs if graph.split == "test"]
     writer.write(dataclasses.replace(graph_set, graphs=tested[:2]), folder / "two")
-    return {"vg": store.PreparedSet(trained / "data")} | {
+    return {"vg": store.PreparedSet(finished / "data")} | {
         name: store.PreparedSet(folder / name) for name in ("open-images", "two")
     }
 
 
 @pytest.fixture(scope="module")
-def predict(trained, sets):
+def predict(finished, sets):
     """The run's output, found once for each image."""
-    run = Run.open(trained)
+    run = Run.open(finished)
     examples = read_examples(sets["vg"], "val") + read_examples(sets["vg"], "test")
-    outputs = Engine(run).score_pairs(load_variables(trained, run), examples)
+    outputs = Engine(run).score_pairs(load_variables(finished, run), examples)
     by_id = {example.graph.id: scores for example, scores in outputs}
     return lambda examples: ((example, by_id[example.graph.id]) for example in examples)
 
@@ -91,8 +78,8 @@ def on_hosts(count, monkeypatch, work):
 
 
 @pytest.mark.parametrize("protocol", ["vg", "open-images"])
-def test_each_point_of_the_frontier_is_what_that_balance_gives(trained, sets, predict, protocol):
-    run = Run.open(trained)
+def test_each_point_of_the_frontier_is_what_that_balance_gives(finished, sets, predict, protocol):
+    run = Run.open(finished)
     evaluation = Evaluation(run, sets[protocol], "test")
     predictions = list(predict(evaluation.examples()))
     points = evaluation.score(predictions, Decoding.of(run), frontier=True).frontier.points
@@ -103,12 +90,12 @@ def test_each_point_of_the_frontier_is_what_that_balance_gives(trained, sets, pr
         assert len(point.metrics) == 7 and point.metrics.items() <= metrics.items()
 
 
-def test_evaluate_prints_the_frontier_that_train_stored(trained, tmp_path, capsys):
+def test_evaluate_prints_the_frontier_that_train_stored(finished, tmp_path, capsys):
     options = ["--frontier", "--balance", "auto", "--json", tmp_path / "scores.json"]
-    assert command("evaluate", "--workdir", trained, *options) == 0
-    record, frontier = json.loads((tmp_path / "scores.json").read_text()), Results.read(trained).frontier
+    assert command("evaluate", "--workdir", finished, *options) == 0
+    record, frontier = json.loads((tmp_path / "scores.json").read_text()), Results.read(finished).frontier
     assert record["frontier"] == frontier.to_json()
-    assert record["balance"] == Run.open(trained).best_balance
+    assert record["balance"] == Run.open(finished).best_balance
     rows = [" ".join(row.split()) for row in capsys.readouterr().out.splitlines()]
     assert f"Frontier {frontier.area:.2f} area under R against mR, over the balance" in rows
     assert any(row.startswith(f"0.35 {frontier.points[7].metrics['R@50']:.2f}") for row in rows)
@@ -117,18 +104,18 @@ def test_evaluate_prints_the_frontier_that_train_stored(trained, tmp_path, capsy
 @pytest.mark.parametrize(
     ("protocol", "figure"), [("vg", "Mean"), ("vg", "R@20"), ("open-images", "score_wtd")]
 )
-def test_the_best_balance_follows_the_monitor_on_validation(workdir, sets, predict, protocol, figure):
-    run = Run.open(workdir)
+def test_the_best_balance_follows_the_monitor_on_validation(copied, sets, predict, protocol, figure):
+    run = Run.open(copied)
     run.config.train.monitor = figure
     evaluation = Evaluation(run, sets[protocol], "val")
     predictions = list(predict(evaluation.examples()))
     values = [evaluation.score(predictions, Decoding.of(run, at)).metrics[figure] for at in BALANCES]
     assert min(values) < max(values)
     conclude(
-        dataclasses.replace(run, best_balance=0.123), sets[protocol], workdir, Replay(predict), Progress()
+        dataclasses.replace(run, best_balance=0.123), sets[protocol], copied, Replay(predict), Progress()
     )
-    assert Run.open(workdir).best_balance == BALANCES[np.argmax(values)]
-    assert Results.read(workdir).balance is None
+    assert Run.open(copied).best_balance == BALANCES[np.argmax(values)]
+    assert Results.read(copied).balance is None
 
 
 class Replay:
@@ -139,9 +126,9 @@ class Replay:
         self.score_pairs = lambda variables, examples: predict(examples)
 
 
-def test_an_export_predicts_with_the_best_balance(workdir, tmp_path):
-    dataclasses.replace(Run.open(workdir), best_balance=0.85).save(workdir)
-    assert command("export", "--workdir", workdir, "--out", tmp_path / "model", "--no-stablehlo") == 0
+def test_an_export_predicts_with_the_best_balance(copied, tmp_path):
+    dataclasses.replace(Run.open(copied), best_balance=0.85).save(copied)
+    assert command("export", "--workdir", copied, "--out", tmp_path / "model", "--no-stablehlo") == 0
     objects = [{"label": "cup", "box": [210, 130, 280, 200]}, {"label": "table", "box": [200, 200, 300, 300]}]
     source = write_lines(tmp_path / "in.jsonl", [{"id": 1, "objects": objects}])
     for name, balance in (("auto", "auto"), ("same", 0.85), ("other", 0)):
@@ -150,59 +137,59 @@ def test_an_export_predicts_with_the_best_balance(workdir, tmp_path):
     assert read_lines(tmp_path / "auto") == read_lines(tmp_path / "same") != read_lines(tmp_path / "other")
 
 
-def test_an_older_run_gets_its_results_and_best_balance_from_train(trained, workdir, tmp_path):
+def test_an_older_run_gets_its_results_and_best_balance_from_train(finished, copied, tmp_path):
     for name, keys in (
         ("run.json", ["best_balance"]),
         ("metrics.json", ["frontier", "balance", "planned_steps"]),
     ):
-        record = json.loads((workdir / name).read_text())
-        (workdir / name).write_text(json.dumps({key: record[key] for key in record if key not in keys}))
-    (workdir / "outcomes.npz").unlink()
-    assert not Results.is_finished(workdir)
+        record = json.loads((copied / name).read_text())
+        (copied / name).write_text(json.dumps({key: record[key] for key in record if key not in keys}))
+    (copied / "outcomes.npz").unlink()
+    assert not Results.is_finished(copied)
     with pytest.raises(InputError, match="run the same `dbiased train` command again"):
-        Predictor(workdir, balance="auto")
-    assert train(workdir) == 0
-    assert Run.open(workdir).best_balance == Run.open(trained).best_balance
+        Predictor(copied, balance="auto")
+    assert train(copied) == 0
+    assert Run.open(copied).best_balance == Run.open(finished).best_balance
     for name in FILES:
-        shutil.copy(workdir / name, tmp_path)
+        shutil.copy(copied / name, tmp_path)
     results = Results.read(tmp_path)
-    assert (results.scores, results.config["train.steps"]) == (Results.read(trained).scores, 60)
+    assert (results.scores, results.config["train.steps"]) == (Results.read(finished).scores, 60)
     assert len(results.examples) == 6
     assert "right" in {guess.verdict for image in results.examples for guess in image.triplets}
 
 
-def test_without_held_out_images_or_a_posterior_there_is_no_best_balance(workdir, sets, predict):
+def test_without_held_out_images_or_a_posterior_there_is_no_best_balance(copied, sets, predict):
     def concluded(section, field):
-        run = dataclasses.replace(Run.open(workdir), best_balance=None)
+        run = dataclasses.replace(Run.open(copied), best_balance=None)
         run.config.data.train_on_validation = False
         run.config[section][field] = True
-        run.save(workdir)
-        scores = conclude(run, sets["vg"], workdir, Replay(predict), Progress())
-        return Run.open(workdir), scores
+        run.save(copied)
+        scores = conclude(run, sets["vg"], copied, Replay(predict), Progress())
+        return Run.open(copied), scores
 
     run, scores = concluded("data", "train_on_validation")
     assert scores.frontier
     with pytest.raises(InputError, match="Give a number from 0 to 1, or train a new run"):
         resolve_balance(run, "auto")
     run, scores = concluded("data", "resample")
-    assert (run.best_balance, scores.frontier, Results.read(workdir).frontier) == (None, None, None)
+    assert (run.best_balance, scores.frontier, Results.read(copied).frontier) == (None, None, None)
     with pytest.raises(InputError, match="have no frontier"):
-        evaluate(workdir, frontier=True)
+        evaluate(copied, frontier=True)
 
 
-def test_a_balance_that_means_nothing_is_refused(trained, capsys):
+def test_a_balance_that_means_nothing_is_refused(finished, capsys):
     with pytest.raises(SystemExit):
-        command("evaluate", "--workdir", trained, "--balance", "best")
+        command("evaluate", "--workdir", finished, "--balance", "best")
     assert "'best' is neither a number from 0 to 1 nor auto" in capsys.readouterr().err
     with pytest.raises(InputError, match="from 0 to 1, or auto"):
-        resolve_balance(Run.open(trained), "best")
+        resolve_balance(Run.open(finished), "best")
     with pytest.raises(InputError, match="prior takes no balance"):
-        evaluate(trained, prior=True, balance=0)
+        evaluate(finished, prior=True, balance=0)
 
 
 @pytest.mark.parametrize(("name", "sizes"), [("open-images", [12, 12]), ("two", [1, 1, 0])])
-def test_every_host_gets_the_result_of_one_process(trained, sets, predict, monkeypatch, name, sizes):
-    run = Run.open(trained)
+def test_every_host_gets_the_result_of_one_process(finished, sets, predict, monkeypatch, name, sizes):
+    run = Run.open(finished)
     run.config.task = "sgcls"  # This adds detection mAP.
 
     def work():
@@ -221,13 +208,13 @@ def test_every_host_gets_the_result_of_one_process(trained, sets, predict, monke
         assert share[2] == rest
 
 
-def test_only_the_writer_prints_and_writes(trained, tmp_path, monkeypatch, capsys):
+def test_only_the_writer_prints_and_writes(finished, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(hosts, "is_writer", lambda: False)
-    assert command("evaluate", "--workdir", trained, "--prior", "--json", tmp_path / "scores.json") == 0
+    assert command("evaluate", "--workdir", finished, "--prior", "--json", tmp_path / "scores.json") == 0
     assert (capsys.readouterr().out, list(tmp_path.iterdir())) == ("", [])
 
 
-def test_open_images_counts_images_without_relations_as_score_does(trained, sets, predict, tmp_path):
+def test_open_images_counts_images_without_relations_as_score_does(finished, sets, predict, tmp_path):
     prepared = sets["open-images"]
     predictions = list(predict(read_examples(prepared, "test")))
     files = {
@@ -237,8 +224,8 @@ def test_open_images_counts_images_without_relations_as_score_does(trained, sets
     for name, graphs in files.items():
         with (tmp_path / f"{name}.jsonl").open("w") as file:
             graph_lines.write(graphs, prepared.vocabulary, file)
-    options = {"protocol": "open-images", "task": "predcls", "vocabulary": trained / "vocabulary.json"}
+    options = {"protocol": "open-images", "task": "predcls", "vocabulary": finished / "vocabulary.json"}
     scored = score_files(tmp_path / "truth.jsonl", tmp_path / "predicted.jsonl", **options)
-    evaluated = evaluate(trained, prepared.folder)
+    evaluated = evaluate(finished, prepared.folder)
     assert evaluated.images_without_relations == scored.images_without_relations == 8
     assert {name: evaluated.metrics[name] for name in scored.metrics} == pytest.approx(scored.metrics)

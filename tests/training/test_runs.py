@@ -18,36 +18,11 @@ from dbiased_jax.runs.run import Run
 from dbiased_jax.training import loop
 from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.step import make_train_step
-from tests.builders import command, flags_of, random_boxes, read_lines, write_lines
-
-SHORT = {
-    "train__steps": 60,
-    "train__validate_every": 20,
-    "data__generated_images": 120,
-    "train__batch_size": 6,
-}
-
-
-def train(workdir, *arguments, **fields):
-    return command(
-        "train", "--config", "quickstart", "--workdir", workdir, *flags_of(**SHORT | fields), *arguments
-    )
+from tests.builders import command, random_boxes, read_lines, train, write_lines
 
 
 def metrics_of(path):
     return json.loads(path.read_text())["metrics"]
-
-
-@pytest.fixture(scope="session")
-def finished(tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("finished") / "run"
-    assert train(workdir) == 0
-    return workdir
-
-
-@pytest.fixture
-def copied(finished, tmp_path):
-    return shutil.copytree(finished, tmp_path / "moved")
 
 
 def test_a_run_records_its_results_and_no_absolute_path(finished):
