@@ -1,6 +1,6 @@
 """The default recipe on VRD PredCls, with flips and all training images: `dbiased train --config vrd_best`.
 
-It takes under a minute on two CPU cores. docs/results.md has its figures, and how it was chosen.
+It takes about a minute and a half on a CPU. docs/results.md has its figures, and how it was chosen.
 """
 
 from ml_collections import ConfigDict
@@ -14,6 +14,7 @@ def get_config() -> ConfigDict:
     config.data.train_on_validation = True
     config.data.flip = True
     config.data.flip_swaps = (("on the left of", "on the right of"),)
-    config.evaluate.balance = 0.4  # No images are held out to choose one, so this is from cross-validation.
+    config.evaluate.balance = 0.5  # No images are held out to choose one. Cross-validation agrees with this.
+    config.train.epochs = 16.0
     config.train.keep = "latest"
     return config

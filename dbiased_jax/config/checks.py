@@ -22,21 +22,24 @@ _CHOICES = {
 _MAY_BE_ZERO = {
     "seed",
     "data.generated_images",
+    "model.layout_noise",
     "loss.tail_threshold",
     "loss.kl_weight",
     "loss.kl_background_pair_weight",
     "optimizer.weight_decay",
+    "optimizer.sam_radius",
     "optimizer.warmup_steps",
     "evaluate.logit_adjustment",
     "evaluate.balance",
 }
-_FRACTIONS = {"data.resample_drop", "model.dropout", "loss.beta", "optimizer.momentum"}
+_FRACTIONS = {"data.resample_drop", "model.dropout", "model.pair_dropout", "loss.beta", "optimizer.momentum"}
 _MAX_NUMBER = 2**31 - 1
 
 
 def check(config: ConfigDict) -> None:
     for field, choices in _CHOICES.items():
-        if (value := operator.attrgetter(field)(config)) not in choices:
+        value = operator.attrgetter(field)(config)
+        if value not in choices and (field, value) != ("model.encoder", None):
             raise InputError(f"config.{field} is {value!r}. Choose from {', '.join(choices)}.")
     _check_numbers(config)
     model, loss = config.model, config.loss
@@ -72,6 +75,8 @@ def _check_numbers(section: ConfigDict, prefix: str = "") -> None:
         elif isinstance(value, int | float) and not isinstance(value, bool):
             if field in _FRACTIONS:
                 allowed, rule = 0 <= value < 1, "at least 0 and below 1"
+            elif field == "data.background_share":
+                allowed, rule = 0 < value <= 1, "above 0 and at most 1"
             elif field in _MAY_BE_ZERO:
                 allowed, rule = value >= 0, f"from 0 to {_MAX_NUMBER:,}"
             else:

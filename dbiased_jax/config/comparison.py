@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-LENGTH = ("train.steps", "train.epochs")
+LENGTH = ("train.steps", "train.epochs", "train.least_steps")
 _FREE = ("data.path", *LENGTH, "train.checkpoint_every", "evaluate.batch_size")
 _DERIVED_FROM = {"model.embedding_width": "model.word_vectors", "loss.cogtree": "loss.cogtree_run"}
 # Nothing derives these, so there None is a setting of its own.

@@ -3,9 +3,6 @@
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-BEFORE_THEY_EXISTED: dict[str, object] = {"evaluate.join": False, "evaluate.auto_balance": False}
-"""For each later field whose default changes a model: the value that older runs had in effect."""
-
 
 def defaults() -> ConfigDict:
     config = ConfigDict()
@@ -19,8 +16,10 @@ def defaults() -> ConfigDict:
     data.boxes_only = False  # In PredCls, train on labels and boxes alone, even if the set has features.
     data.flip = False
     data.flip_swaps = ()  # Pairs of predicates that a flip exchanges, as (("left of", "right of"),).
+    data.every_relation = True  # A pair with several predicates trains on all, and not on one drawn.
     data.pairs_per_image = 1024
     data.foreground_per_image = 256
+    data.background_share = 0.25  # Of the unrelated pairs within those limits. The loss corrects for it.
     data.max_detections = placeholder(int)  # In SGDet, keep only this many of an image's best detections.
     data.resample = False  # BGNN's bi-level resampling, with the next two settings.
     data.resample_threshold = 0.1
@@ -28,7 +27,7 @@ def defaults() -> ConfigDict:
     data.shapes = placeholder(int)  # How many batch shapes to compile. More shapes mean less padding.
 
     config.model = model = ConfigDict()
-    model.encoder = "mlp"  # mlp, or one of the paper's: motifs, vctree, transformer or sg
+    model.encoder = placeholder(str)  # mlp, or one of the paper's: motifs, vctree, transformer or sg
     model.hidden = 32  # Object states.
     model.embedding_width = 64  # Class embeddings. With word vectors, their width is used.
     model.word_vectors = ""  # A GloVe text file from which class embeddings start.
@@ -41,6 +40,8 @@ def defaults() -> ConfigDict:
     model.object_layers = 1
     model.edge_layers = 1
     model.dropout = 0.1  # In attention and refining blocks, and where objects are classified.
+    model.pair_dropout = 0.1  # In the hidden layer of union features, and before the predicate classifiers.
+    model.layout_noise = 0.15  # The spread of the noise that training adds to a pair's layout.
     model.role_gain = 1.0  # Initial scale of the layer that gives objects their subject and object roles.
     model.refine_pairs = True  # One more block on each pair, which the paper lacks. Not for sg or tde.
     model.frequency_bias = False  # On small sets this table leaks the training labels.
@@ -65,6 +66,7 @@ def defaults() -> ConfigDict:
     optimizer.learning_rate = 0.008  # As used: it is not multiplied by the batch size.
     optimizer.momentum = 0.9
     optimizer.weight_decay = placeholder(float)  # Biases and the frequency table do not decay.
+    optimizer.sam_radius = placeholder(float)  # A second pass takes the gradient this far uphill; 0 is off.
     optimizer.clip_norm = 5.0
     optimizer.warmup_steps = placeholder(int)
     optimizer.schedule = "cosine"  # cosine, constant, or plateau: a tenth when validation stalls.
@@ -72,7 +74,8 @@ def defaults() -> ConfigDict:
     config.train = train = ConfigDict()
     train.batch_size = 16  # Images in a step, over all devices.
     train.epochs = 8.0
-    train.steps = placeholder(int)  # Overrides the epochs.
+    train.least_steps = placeholder(int)  # A small set gets more epochs, to reach these.
+    train.steps = placeholder(int)  # Overrides both.
     train.validate_every = placeholder(int)
     train.checkpoint_every = placeholder(int)
     train.monitor = placeholder(str)  # The validation figure to follow: Mean, or score_wtd for Open Images.
@@ -85,4 +88,6 @@ def defaults() -> ConfigDict:
     evaluate.logit_adjustment = 0.0  # Divides probabilities by the training frequencies to this power.
     evaluate.balance = placeholder(float)  # The default of --balance, from 0 (for R) to 1 (for mR).
     evaluate.auto_balance = True  # Without that, take the balance that was best on validation, if any.
+    evaluate.balance_per_image = True  # Leans to mR where an image seems to have more related pairs...
+    evaluate.usual_pairs = placeholder(float)  # ...than the mean training image. Not in SGDet.
     return config.lock()

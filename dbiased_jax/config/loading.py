@@ -11,9 +11,10 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 
 from dbiased_jax.config.checks import check
-from dbiased_jax.config.defaults import BEFORE_THEY_EXISTED, defaults
+from dbiased_jax.config.defaults import defaults
 from dbiased_jax.config.variants import vary
 from dbiased_jax.errors import InputError
+from dbiased_jax.formats import later_fields
 from dbiased_jax.formats.names import suggestion
 
 # A wheel carries the checkout's `configs/` inside the package.
@@ -95,8 +96,7 @@ def from_fields(values: Mapping[str, Any], where: str) -> ConfigDict:
 
 
 def from_stored(values: Mapping[str, Any], where: str) -> ConfigDict:
-    """A run that was stored before a field existed behaves as it did then, whatever today's default is."""
-    return from_fields({**BEFORE_THEY_EXISTED, **values}, where)
+    return from_fields(later_fields.completed(values), where)
 
 
 def _tuples(value: Any) -> Any:

@@ -23,6 +23,10 @@ class Sampler:
     foreground_per_image: int
     mirrored_predicates: Int[np.ndarray, " predicates+1"] | None = None
     """Each predicate's id in the flipped image. None turns flips off."""
+    every_relation: bool = False
+    """Whether a pair comes once for each of its relations, or once with one of them."""
+    background_share: float = 1.0
+    """Of the unrelated pairs that fit the limit."""
 
     def object_counts(self, index: Index) -> PerImage:
         if self.inputs.task != "sgdet":
@@ -31,14 +35,29 @@ class Sampler:
 
     def pair_counts(self, index: Index) -> PerImage:
         """The pairs that `draw` gives each image at most."""
+        unthinned = self._unthinned_counts(index)
+        per_relation = DETECTION_PAIRS_PER_RELATION if self.inputs.task == "sgdet" else 1
+        foreground = np.minimum(per_relation * self._relation_counts(index), self.foreground_per_image)
+        background = np.maximum(unthinned - foreground, 0)
+        return unthinned - background + np.ceil(self.background_share * background).astype(np.int64)
+
+    def background_counts(self, index: Index) -> PerImage:
+        """About how many unrelated pairs `background_share` is a share of."""
+        foreground = np.minimum(self._relation_counts(index), self.foreground_per_image)
+        return np.maximum(self._unthinned_counts(index) - foreground, 0)
+
+    def _relation_counts(self, index: Index) -> PerImage:
+        return index.relations if self.every_relation else index.annotated_pairs
+
+    def _unthinned_counts(self, index: Index) -> PerImage:
         if self.inputs.task != "sgdet":
-            return self._pair_limit(index.objects, 0)
+            return self._pair_limit(index.objects, self._relation_counts(index) - index.annotated_pairs)
         return self._pair_limit(
             np.minimum(index.matched_detections, self.object_counts(index)), index.relations
         )
 
     def _pair_limit(self, labelled: PerImage | int, repeats: PerImage | int) -> PerImage:
-        """Two annotated relations can put their predicates on the same pair of detections: `repeats`."""
+        """Two annotated relations can put their predicates on the same pair of boxes: `repeats`."""
         return np.minimum(labelled * (labelled - 1) + repeats * (labelled > 1), self.pairs_per_image)
 
     def draw(
@@ -50,7 +69,10 @@ class Sampler:
         """A relation that `drop_rates` drops is left out of the loss; it does not become background."""
         graph = example.graph
         sample = self.inputs.view(example)
-        relations = _one_label_per_pair(graph.relations, len(graph.boxes), random)
+        relations = graph.relations[random.permutation(len(graph.relations))]
+        relations = relations[relations[:, 0] != relations[:, 1]]
+        if not self.every_relation:
+            relations = _first_of_each_pair(relations, len(graph.boxes))
         if self.inputs.task == "sgdet":
             labels, overlaps = match_detections(sample.boxes, graph)
             foreground, related = _onto_detections(relations, overlaps, random)
@@ -66,7 +88,11 @@ class Sampler:
         unrelated = labelled[:, None] & labelled
         unrelated[related[:, 0], related[:, 1]] = False
         background = sample.pairs[unrelated[sample.pairs[:, 0], sample.pairs[:, 1]]]
-        background = _at_most(limit - len(foreground), background, random)
+        room = limit - len(foreground)
+        if self.background_share < 1:
+            # Rounded at random, so that an image of three boxes keeps the same share as a crowded one.
+            room = int(self.background_share * min(room, len(background)) + random.random())
+        background = _at_most(room, background, random)
 
         predicates = np.zeros(len(foreground) + len(background), np.int32)
         predicates[: len(foreground)] = foreground[:, 2]
@@ -80,10 +106,8 @@ def _at_most(limit: int, rows: np.ndarray, random: np.random.Generator) -> np.nd
     return rows if len(rows) <= limit else rows[random.choice(len(rows), limit, replace=False)]
 
 
-def _one_label_per_pair(relations: Relations, objects: int, random: np.random.Generator) -> Relations:
-    shuffled = relations[random.permutation(len(relations))]
-    shuffled = shuffled[shuffled[:, 0] != shuffled[:, 1]]
-    return shuffled[np.unique(shuffled[:, 0] * objects + shuffled[:, 1], return_index=True)[1]]
+def _first_of_each_pair(relations: Relations, objects: int) -> Relations:
+    return relations[np.unique(relations[:, 0] * objects + relations[:, 1], return_index=True)[1]]
 
 
 def _onto_detections(

@@ -8,13 +8,17 @@ import numpy as np
 from jaxtyping import Float
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.graphs import BACKGROUND
 from dbiased_jax.metrics.frontier import AUTO, BALANCES, Balance
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
 
 PerClass = Float[np.ndarray, " predicates+1"]
 Probabilities = TypeVar("Probabilities", bound=Any)
-"""A NumPy or JAX array, with a row for each pair."""
+"""A NumPy or JAX array, with a row for each pair of one image."""
+
+# Far from the training images, as on a detector's boxes, the expected number of relations means little.
+_MOST_CROWDING = 4
 
 
 def resolve_balance(run: Run, balance: Balance) -> float:
@@ -43,11 +47,40 @@ def resolve_balance(run: Run, balance: Balance) -> float:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
+class Gains:
+    """What a hit on each predicate adds to (1 - balance) R + balance mR."""
+
+    in_recall: PerClass
+    in_mean_recall: PerClass
+    commonest: int
+    usual_pairs: float | None
+    """How many related pairs a training image has. None takes every image for a usual one."""
+
+    @classmethod
+    def of(cls, run: Run, balance: float) -> "Gains":
+        counts, settings = run.statistics.predicate_counts[1:], run.config.evaluate
+        worth = (1 - balance) / counts.sum(), balance / (len(counts) * np.maximum(counts, 1))
+        in_recall, in_mean_recall = (np.append(0, (counts > 0) * part).astype(np.float32) for part in worth)
+        # Most pairs of detections were never annotated, so their probabilities do not count relations.
+        follows_image = settings.balance_per_image and run.config.task != "sgdet"
+        usual_pairs = settings.usual_pairs if follows_image else None
+        return cls(in_recall, in_mean_recall, 1 + int(counts.argmax()), usual_pairs)
+
+    def __call__(self, posterior: Probabilities) -> Probabilities:
+        """In hits on the commonest predicate. R is a mean over images, so a crowded one's hits add less."""
+        crowding: Any = 1
+        if self.usual_pairs is not None:
+            expected_pairs = 1 + (1 - posterior[:, BACKGROUND]).sum()  # The hit itself, and the others.
+            crowding = (expected_pairs / self.usual_pairs).clip(1 / _MOST_CROWDING, _MOST_CROWDING)
+        gains = self.in_recall / crowding + self.in_mean_recall
+        return posterior * (gains / gains[self.commonest])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
 class Decoding:
     factors: PerClass | None = None
     """Probabilities are multiplied by these, and then normalised again."""
-    gains: PerClass | None = None
-    """What a hit on each predicate is worth, in hits on the commonest one."""
+    gains: Gains | None = None
     balance: float | None = None
     """The one that `gains` are for."""
 
@@ -71,11 +104,7 @@ class Decoding:
     def _balanced(cls, run: Run, balance: float) -> "Decoding":
         """Undoes the class weights, and ranks by the expected gain in (1 - balance) R + balance mR."""
         weights = run.class_weights ** {"reweighted": 1, "joined": 0.5, "unweighted": 0}[run.classifier]
-        counts = run.statistics.predicate_counts[1:]
-        gains = (counts > 0) * (
-            (1 - balance) / counts.sum() + balance / (len(counts) * np.maximum(counts, 1))
-        )
-        return cls(1 / weights, np.append(0, gains / gains[counts.argmax()]).astype(np.float32), balance)
+        return cls(1 / weights, Gains.of(run, balance), balance)
 
     def __call__(self, scores: PairScores) -> PairScores:
         return dataclasses.replace(scores, probabilities=self.weigh(self.normalise(scores.probabilities)))
@@ -87,7 +116,7 @@ class Decoding:
         return scaled / scaled.sum(axis=1, keepdims=True)
 
     def weigh(self, probabilities: Probabilities) -> Probabilities:
-        return probabilities if self.gains is None else probabilities * self.gains
+        return probabilities if self.gains is None else self.gains(probabilities)
 
 
 class Dial:

@@ -94,13 +94,15 @@ def _score_in_room(run: Run, room: int, variables: Variables, image: Arrays) -> 
     if "class_boxes" in image:
         corners = _resized(image["class_boxes"], count, room)[jnp.arange(room), labels]
     decoding = Decoding.of(run)
+    # Padding is surely background, so that it adds no expected relation.
+    posterior = jnp.where(batch.pairs.mask[:, None], decoding.normalise(probabilities), 1)
     per_pair = functools.partial(_resized, kept=count * (count - 1), rows=pair_rows(rows))
     return {
         "boxes": _resized(corners, count, rows),
         "labels": _resized(labels, count, rows),
         "scores": _resized(scores, count, rows),
         "pairs": per_pair(jnp.stack([batch.pairs.subjects, batch.pairs.objects], axis=1)),
-        "probabilities": per_pair(decoding.weigh(decoding.normalise(probabilities))),
+        "probabilities": per_pair(decoding.weigh(posterior)),
     }
 
 

@@ -54,6 +54,8 @@ class Architecture:
     object_layers: int
     edge_layers: int
     dropout: float
+    pair_dropout: float = 0.0
+    layout_noise: float = 0.0
     role_gain: float
     refine_pairs: bool
     frequency_bias: bool
@@ -64,6 +66,7 @@ class Architecture:
         return (CausalModel if self.causal else SceneGraphModel)(
             predicate_classes=self.predicate_classes,
             single_classifier=self.single_classifier,
+            head_dropout=self.pair_dropout,
             input_embedding=ClassEmbedding(
                 input_classes, self.embedding_width, vectors.input_classes if vectors else None
             ),
@@ -72,7 +75,14 @@ class Architecture:
             ),
             encoder=encoder,
             roles=RoleLayer(self.role_gain, rectify=encoder.rectify_roles and not self.causal),
-            union=UnionFeatures(self.pair_width, self.union_hidden, self.map_width, self.union_groups),
+            union=UnionFeatures(
+                self.pair_width,
+                self.union_hidden,
+                self.map_width,
+                self.union_groups,
+                self.pair_dropout,
+                self.layout_noise,
+            ),
             pair_network=self._pair_network(),  # type: ignore[arg-type]
             frequency_bias=FrequencyBias(frequencies, self.single_classifier)
             if self.frequency_bias

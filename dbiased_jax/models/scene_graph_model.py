@@ -43,6 +43,7 @@ class SceneGraphModel(nn.Module):
 
     predicate_classes: int
     single_classifier: bool
+    head_dropout: float
     input_embedding: ClassEmbedding
     label_embedding: ClassEmbedding
     encoder: Encoder
@@ -70,7 +71,7 @@ class SceneGraphModel(nn.Module):
         return Scene(context, states, labels, scores, relation_labels, prepared, self.union.per_image(batch))
 
     def classify(self, scene: Scene, batch: Batch, pairs: Pairs, train: bool = False) -> Relations:
-        union = self.union(batch, pairs, scene.summed_maps)
+        union = self.union(batch, pairs, scene.summed_maps, train)
         features = self.pair_network.per_pair(scene.prepared, union, batch, pairs, train)
         terms = self._heads(features, train)
         if self.frequency_bias is not None:
@@ -97,6 +98,8 @@ class SceneGraphModel(nn.Module):
 
     @nn.compact
     def _heads(self, features: tuple[Array, ...], train: bool) -> list[DualLogits]:
+        # The other features, which only the Transformer and TDE have, are not all arrays.
+        features = nn.Dropout(self.head_dropout, deterministic=not train)(features[0]), *features[1:]
         return [
             DualBiasedHead(self.predicate_classes, self.single_classifier, name=f"head_{index}")(
                 feature, fuse=train

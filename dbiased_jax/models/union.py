@@ -66,6 +66,8 @@ class UnionFeatures(nn.Module):
     """The map is projected to this many channels before it is pooled."""
     groups: int
     """The output layer is block-diagonal, with this many blocks."""
+    dropout: float
+    layout_noise: float
 
     def setup(self) -> None:
         self.project_map = Linear(self.map_width, use_bias=False)
@@ -76,17 +78,23 @@ class UnionFeatures(nn.Module):
         return summed_maps(self.project_map(maps.astype(jnp.float32)))
 
     @nn.compact
-    def __call__(self, batch: Batch, pairs: Pairs, summed: Array | None) -> Float[Array, "pairs width"]:
+    def __call__(
+        self, batch: Batch, pairs: Pairs, summed: Array | None, train: bool
+    ) -> Float[Array, "pairs width"]:
         if pairs.features is not None:
             given = pairs.features.astype(jnp.float32)
             if given.shape[1] == self.width:
                 return given
             return Linear(self.width, xavier=True, name="resize")(given)
-        hidden = Linear(self.hidden, xavier=True, name="from_geometry")(pair_geometry(batch, pairs))
+        layout = pair_geometry(batch, pairs)
+        if train and self.layout_noise:
+            layout += self.layout_noise * jax.random.normal(self.make_rng("dropout"), layout.shape)
+        hidden = Linear(self.hidden, xavier=True, name="from_geometry")(layout)
         if summed is not None:
             hidden += Linear(self.hidden, use_bias=False, name="from_map")(pool_unions(summed, batch, pairs))
+        hidden = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(hidden))
         block = self.hidden // self.groups, self.width // self.groups
         kernel = self.param("output_kernel", uniform(block[0] ** -0.5), (self.groups, *block))
         # u multiplies the pair's context. Starting near 1 lets that context through from the first step.
         bias = self.param("output_bias", nn.initializers.ones, (self.width,))
-        return join(*map(jnp.matmul, jnp.split(nn.relu(hidden), self.groups, axis=1), kernel)) + bias
+        return join(*map(jnp.matmul, jnp.split(hidden, self.groups, axis=1), kernel)) + bias

@@ -27,7 +27,14 @@ class Feed:
         data = run.config.data
         self._index = prepared.index(training_splits(data.train_on_validation, prepared))
         mirrored = _mirrored_predicates(run) if data.flip else None
-        self._sampler = Sampler(run.inputs, data.pairs_per_image, data.foreground_per_image, mirrored)
+        self._sampler = Sampler(
+            run.inputs,
+            data.pairs_per_image,
+            data.foreground_per_image,
+            mirrored,
+            data.every_relation,
+            data.background_share,
+        )
         if not self._index.annotated_pairs.any():
             raise InputError(f"no training image of {prepared.folder} has a relation between two boxes.")
         if not self._sampler.pair_counts(self._index)[self.is_used].any():
@@ -49,9 +56,12 @@ class Feed:
         return self._index.relations > 0
 
     def background_pairs(self) -> int:
-        """About how many an epoch draws."""
-        foreground = np.minimum(self._index.annotated_pairs, self._sampler.foreground_per_image)
-        return int(np.maximum(self._sampler.pair_counts(self._index) - foreground, 0)[self.is_used].sum())
+        """About how many an epoch stands for."""
+        return int(self._sampler.background_counts(self._index)[self.is_used].sum())
+
+    def usual_pairs(self) -> float:
+        """The mean number of related pairs in an image."""
+        return float(self._index.annotated_pairs[self.is_used].mean())
 
     def plan(self, devices: int) -> Plan:
         return Plan(

@@ -1,6 +1,7 @@
 """All losses of a training step."""
 
 import json
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ import optax
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from dbiased_jax.batch import Batch
+from dbiased_jax.graphs import BACKGROUND
 from dbiased_jax.losses.cogtree import TreeLoss, rename_leaves
 from dbiased_jax.losses.cross_entropy import cross_entropy
-from dbiased_jax.losses.dual_biased import dual_biased_loss
+from dbiased_jax.losses.dual_biased import DualLogits, dual_biased_loss
 from dbiased_jax.models.geometry import same_image
 from dbiased_jax.models.scene_graph_model import Relations, Scene
 from dbiased_jax.reductions import DEVICE_AXIS, share_of_mean
@@ -38,6 +40,7 @@ Objective = Callable[[Scene, Relations, Batch, Weighting], Losses]
 
 def make_objective(run: Run) -> Objective:
     def objective(scene: Scene, relations: Relations, batch: Batch, weighting: Weighting) -> Losses:
+        relations = _as_sampled(relations, run.config.data.background_share)
         losses = _PREDICATE_LOSSES[run.config.loss.method](run, relations, batch, weighting)
         others, context, objects = {}, scene.context, batch.objects
         if context.logits is not None:
@@ -47,6 +50,14 @@ def make_objective(run: Run) -> Objective:
         return {**losses, **others, "total": sum(others.values(), losses["total"])}
 
     return objective
+
+
+def _as_sampled(relations: Relations, background_share: float) -> Relations:
+    """The odds among the pairs that were drawn, so that the model itself learns those among all pairs."""
+    if background_share == 1:
+        return relations
+    shift = math.log(background_share) * (jnp.arange(relations.logits.reweighted.shape[1]) == BACKGROUND)
+    return relations._replace(logits=DualLogits(*(logits + shift for logits in relations.logits)))
 
 
 def _dual_biased(run: Run, relations: Relations, batch: Batch, weighting: Weighting) -> Losses:

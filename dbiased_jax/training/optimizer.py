@@ -2,11 +2,17 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
+
+from dbiased_jax.reductions import divide
+
+Extras = TypeVar("Extras")
 
 _WARMUP_START = 0.1
 _ADAM_RMS = 0.2
@@ -42,6 +48,22 @@ def _rules(params: Any) -> Any:
 
 def _decays(params: Any) -> Any:
     return jax.tree.map_with_path(lambda path, _: not path[-1].key.endswith("bias"), params)
+
+
+def sharpness_aware(
+    differentiate: Callable[[Any], tuple[Any, Extras]], params: Any, radius: float
+) -> tuple[Any, Extras]:
+    """SAM (Foret et al., 2021): the gradient from `radius` uphill of `params`, and the extras at `params`."""
+    if not radius:
+        return differentiate(params)
+
+    def climb(gradients: Any, _: None) -> tuple[Any, Extras]:
+        scale = divide(jnp.asarray(radius), optax.tree.norm(gradients))
+        return differentiate(optax.tree.add_scale(params, scale, gradients))
+
+    # As a loop, whose first turn climbs nothing, the network compiles once. Optax's SAM would hold it twice.
+    gradients, extras = jax.lax.scan(climb, optax.tree.zeros_like(params), length=2)
+    return gradients, jax.tree.map(lambda both: both[0], extras)
 
 
 def learning_rate(config: ConfigDict, step: Any, steps: Any) -> Any:

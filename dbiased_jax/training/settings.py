@@ -4,10 +4,12 @@ import copy
 import dataclasses
 import math
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 from ml_collections import ConfigDict
 
-from dbiased_jax.config import comparison
+from dbiased_jax.config import checks, comparison, loading
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
@@ -17,10 +19,20 @@ from dbiased_jax.runs import paths
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training.feed import Feed, training_splits
 
-# Eight epochs of a few dozen images would be too few updates to learn anything.
-LEAST_STEPS = 600
-# Chosen on VRD. A longer run gets less, so that its weights still remember the same share of it.
-_WEIGHT_DECAY, _DECAY_STEPS = 0.3, 2000
+
+class _Recipe(NamedTuple):
+    encoder: str
+    sam_radius: float
+    least_steps: int
+    """Eight epochs of a few dozen images would be too few updates to learn anything."""
+
+
+# Chosen on VRD. From labels and boxes alone, context overfits and flat minima generalise.
+_WITHOUT_FEATURES = _Recipe("mlp", sam_radius=0.25, least_steps=600)
+# Chosen on the robot photos. With features context helps, SAM does not, and a small set is soon memorised.
+_WITH_FEATURES = _Recipe("transformer", sam_radius=0.0, least_steps=200)
+# Chosen on VRD. A larger set gets less, so that the weights still remember as many epochs.
+_WEIGHT_DECAY, _DECAY_EPOCH_STEPS = 0.3, 250
 
 
 def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
@@ -38,21 +50,31 @@ def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
     statistics = prepared.statistics(training_splits(data.train_on_validation, prepared))
     run = Run(config, prepared.vocabulary, statistics, inputs, description.fingerprint)
     feed, counts = Feed(run, prepared), statistics.predicate_counts
+    if data.every_relation:
+        counts[:] = np.bincount(statistics.triplets[:, 2], statistics.annotated, len(counts))
     counts[0] = feed.background_pairs()
 
     def derive(section: ConfigDict, field: str, value: float | str) -> None:
         if section[field] is None:
             section[field] = value
 
-    derive(train, "steps", max(LEAST_STEPS, math.ceil(train.epochs * feed.is_used.sum() / train.batch_size)))
+    recipe = _WITH_FEATURES if inputs.row_shapes else _WITHOUT_FEATURES
+    epoch_steps = int(feed.is_used.sum()) / train.batch_size
+    derive(config.model, "encoder", "mlp" if loss.method == "tde" else recipe.encoder)
+    derive(config.optimizer, "sam_radius", recipe.sam_radius)
+    derive(train, "least_steps", recipe.least_steps)
+    derive(train, "steps", max(train.least_steps, math.ceil(train.epochs * epoch_steps)))
     derive(train, "validate_every", min(2000, math.ceil(train.steps / 6)))
     derive(train, "checkpoint_every", train.validate_every)
     derive(train, "monitor", "score_wtd" if description.protocol == "open-images" else "Mean")
     derive(config.optimizer, "warmup_steps", min(500, train.steps // 20))
-    derive(config.optimizer, "weight_decay", _WEIGHT_DECAY * min(1, _DECAY_STEPS / train.steps))
+    derive(config.optimizer, "weight_decay", _WEIGHT_DECAY * min(1, _DECAY_EPOCH_STEPS / epoch_steps))
     derive(data, "shapes", 1 if train.steps <= 1000 else 2 if train.steps <= 5000 else 6)
     derive(loss, "beta", default_beta(counts))
     derive(loss, "tail_threshold", default_tail_threshold(counts))
+    if config.evaluate.balance_per_image:
+        derive(config.evaluate, "usual_pairs", feed.usual_pairs())
+    checks.check(config)
     return run
 
 
@@ -69,7 +91,9 @@ def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: 
     asked = plan_run(config, prepared).config
     if asked.train.steps != stored.config.train.steps:
         stored = dataclasses.replace(stored, best_balance=None)  # It was for the weights so far.
-    stored.config.train.steps, stored.config.train.epochs = asked.train.steps, asked.train.epochs
+    stored.config.update_from_flattened_dict(
+        {field: loading.fields(asked)[field] for field in comparison.LENGTH}
+    )
     stored.config.train.checkpoint_every = (
         config.train.checkpoint_every or stored.config.train.checkpoint_every
     )

@@ -1,5 +1,6 @@
 """How a job starts: as a new run with its first weights, or from the run that its folder holds."""
 
+import copy
 import logging
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import jax
 from ml_collections import ConfigDict
 
 from dbiased_jax.config import loading
+from dbiased_jax.config.variants import change
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.runs import checkpoints, paths
 from dbiased_jax.runs.run import Run
@@ -14,7 +16,7 @@ from dbiased_jax.training import hierarchy, settings
 from dbiased_jax.training.embeddings import read_class_vectors
 from dbiased_jax.training.optimizer import make_optimizer
 from dbiased_jax.training.step import TrainState, make_initializer
-from dbiased_jax.training.warm_start import WarmStart
+from dbiased_jax.training.warm_start import WarmStart, source_encoder
 
 logger = logging.getLogger(__name__)
 
@@ -27,12 +29,14 @@ def set_up(config: ConfigDict, prepared: PreparedSet, workdir: Path) -> tuple[Ru
         run.config.update_from_flattened_dict({field: asked[field] for field in paths.SOURCES})
     else:
         checkpoints.Checkpoints(workdir, "best").clear()
+        source = config.train.warm_start
+        if source and config.model.encoder is None:
+            config = change(copy.deepcopy(config), {"model.encoder": source_encoder(Path(source))})
         run, vectors = settings.plan_run(config, prepared), None
         model, loss = run.config.model, run.config.loss
         if model.word_vectors:
             vectors = read_class_vectors(Path(model.word_vectors), run)
             model.embedding_width = vectors.classes.shape[1]
-        source = run.config.train.warm_start
         warm_start = WarmStart(Path(source), run) if source else None
         if loss.method == "cogtree":
             if loss.cogtree_run:

@@ -14,7 +14,7 @@ from dbiased_jax.reductions import DEVICE_AXIS, total
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import Variables, initial_variables
 from dbiased_jax.training.objective import Losses, Weighting, make_objective
-from dbiased_jax.training.optimizer import learning_rate, make_optimizer
+from dbiased_jax.training.optimizer import learning_rate, make_optimizer, sharpness_aware
 
 
 class TrainState(NamedTuple):
@@ -65,10 +65,16 @@ def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
             losses = objective(scene, relations, batch, weighting)
             return losses["total"], (losses, averages)
 
+        def differentiate(params: Any) -> tuple[Any, tuple[Losses, Variables]]:
+            gradients, (losses, averages) = jax.grad(local_loss, has_aux=True)(params)
+            # Each device has divided its sums by the counts of all devices, so the shares simply add up.
+            gradients, losses = total((gradients, losses), DEVICE_AXIS)
+            return gradients, (losses, averages)
+
         params = state.variables["params"]
-        gradients, (losses, averages) = jax.grad(local_loss, has_aux=True)(params)
-        # Each device has divided its sums by the counts of all devices, so the shares simply add up.
-        gradients, losses = total((gradients, losses), DEVICE_AXIS)
+        gradients, (losses, averages) = sharpness_aware(
+            differentiate, params, run.config.optimizer.sam_radius
+        )
         directions, optimizer_state = optimizer.update(gradients, state.optimizer, params)
         rate = clock.rate_factor * learning_rate(run.config.optimizer, clock.step, clock.steps)
         params = jax.tree.map(lambda value, direction: value - rate * direction, params, directions)

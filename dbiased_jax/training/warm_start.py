@@ -1,8 +1,9 @@
 """Takes a new run's first weights from another run, whose classes, predicates and features may differ."""
 
+import contextlib
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +25,27 @@ Rows = Int[np.ndarray, "2 shared"]
 """Positions along an axis in the new run, and the same entries' positions in the source."""
 
 
+@contextlib.contextmanager
+def _naming_the_field() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"config.train.warm_start: {error}") from None
+
+
+def source_encoder(folder: Path) -> str:
+    with _naming_the_field():
+        return str(Run.open(folder).config.model.encoder)
+
+
 class WarmStart:
     """Checks the source at once, so that a refusal comes before any compiling."""
 
     def __init__(self, folder: Path, run: Run) -> None:
         self._folder, self._run = folder, run
-        try:
+        with _naming_the_field():
             self._source = Run.open(folder)
             self._stored = weights.flatten(weights.load_variables(folder, self._source))
-        except InputError as error:
-            raise InputError(f"config.train.warm_start: {error}") from None
         axes, source_axes = describe_axes(run), describe_axes(self._source)
         self._rows = {
             name: list(map(_shared_rows, axes[name], source_axes[name]))

@@ -1,3 +1,5 @@
+import dataclasses
+import itertools
 import tracemalloc
 from collections import Counter
 
@@ -64,11 +66,39 @@ def test_annotated_boxes_give_distinct_pairs_within_the_limits(seed, count, limi
     np.testing.assert_array_equal(sample.pair_features, sample.pairs)
 
 
-@given(st.integers(0, 10**6), st.integers(0, 6), st.integers(0, 9), st.sampled_from([None, 4]))
-def test_a_draw_never_needs_more_room_than_the_index_says(seed, count, detections, most):
+@given(st.integers(0, 10**6), st.integers(0, 9))
+def test_every_relation_is_drawn_as_often_as_it_is_annotated(seed, count):
+    example = random_example(seed, count, 0)
+    sampler = dataclasses.replace(sampler_for(example), every_relation=True)
+    drawn = rows(sampler.draw(example, np.random.default_rng(seed)))
+    annotated = sorted(tuple(row) for row in example.graph.relations.tolist() if row[0] != row[1])
+    assert [row for row in drawn if row[2]] == annotated
+    assert {row[:2] for row in drawn} == set(map(tuple, ordered_pairs(count).tolist()))
+
+
+@pytest.mark.parametrize(("limit", "unrelated"), [(1024, 5), (4, 3)])
+def test_a_small_image_keeps_its_share_of_background_on_average(limit, unrelated):
+    example = Example(graph_of([LEFT, RIGHT, APART], [1, 1, 2], [[0, 1, 2]]), ImageFeatures())
+    sampler = dataclasses.replace(sampler_for(example, pairs=limit), background_share=0.25)
+    random = np.random.default_rng(0)
+    drawn = Counter(predicate for _ in range(1000) for predicate in sampler.draw(example, random).predicates)
+    assert drawn == {2: 1000, 0: pytest.approx(250 * unrelated, abs=50)}
+    assert sampler.background_counts(Index.of_record(example, 0, 0)) == [unrelated]
+
+
+@given(
+    st.integers(0, 10**6),
+    st.integers(0, 6),
+    st.integers(0, 9),
+    st.sampled_from([None, 4]),
+    st.sampled_from([(1024, 256), (12, 5)]),
+)
+def test_a_draw_never_needs_more_room_than_the_index_says(seed, count, detections, most, limits):
     example = random_example(seed, count, detections)
-    for task in ("predcls", "sgdet"):
-        sampler, index = sampler_for(example, task, max_detections=most), Index.of_record(example, 0, 0)
+    index = Index.of_record(example, 0, 0)
+    for task, every_relation, share in itertools.product(("predcls", "sgdet"), (False, True), (1, 0.3)):
+        sampler = sampler_for(example, task, *limits, max_detections=most)
+        sampler = dataclasses.replace(sampler, every_relation=every_relation, background_share=share)
         sample = sampler.draw(example, np.random.default_rng(seed))
         assert len(sample.boxes) == sampler.object_counts(index)[0]
         assert len(sample.pairs) <= sampler.pair_counts(index)[0]

@@ -16,10 +16,10 @@ ISF = 1 / np.array([100, 20, 10, 1])
 GRAPH = graph_of([[0, 0, 9, 9]] * 4, [1] * 4)
 
 
-def decoded(variant, probabilities, balance=None, best_balance=None):
+def decoded(variant, probabilities, balance=None, best_balance=None, **fields):
     statistics = Statistics(COUNTS, *np.zeros((3, 0)))
     run = Run(
-        config_of(f"base:{variant}"),
+        config_of(f"base:{variant}", **fields),
         Vocabulary(("a",), ("x", "y", "z")),
         statistics,
         Inputs("predcls", {}),
@@ -47,6 +47,24 @@ def test_the_balance_undoes_the_weights_and_ranks_by_expected_gain(variant, weig
     np.testing.assert_allclose(
         decoded(variant, POSTERIOR * weights, 0.5), [0, 0.3, 0.15 * gain, 0], rtol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    ("variant", "usual_pairs", "crowding"),
+    [
+        ("plain", 0.75, 2),
+        ("plain", 3.0, 0.5),
+        ("plain", 0.01, 4),
+        ("plain,sgdet", 0.75, 1),
+        ("classic,plain", 0.75, 1),
+    ],
+)
+def test_a_crowded_image_leans_to_mean_recall(variant, usual_pairs, crowding):
+    """The image's one pair is related with probability 0.5, so a hit is one of 1.5 expected."""
+    gain = (1 / 500 / crowding + 1 / 300) / (1 / 500 / crowding + 1 / 1200)
+    for balance, rare in [(0, 0.15), (0.5, 0.15 * gain), (1, 0.6)]:
+        found = decoded(variant, POSTERIOR, balance, evaluate__usual_pairs=usual_pairs)
+        np.testing.assert_allclose(found, [0, 0.3, rare, 0], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

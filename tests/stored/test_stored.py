@@ -101,6 +101,7 @@ def test_the_results_are_read_and_reported(format_1, capsys):
     results = Results.read(Path("run"))
     assert_figures(results.scores.metrics, FIGURES)
     assert_figures(results.outcomes.figures(), FIGURES)
+    assert results.config["optimizer.sam_radius"] == 0  # So a report pools it with later runs of its recipe.
     assert command("report", "run", "--out", "report") == 0
     assert "8.3" in capsys.readouterr().out
 

@@ -79,9 +79,10 @@ def test_each_encoder_learns_each_task_without_reading_test_labels(
     assert is_same == (task != "predcls")
 
 
-def test_the_default_recipe_learns_and_decodes_at_its_best_balance(quickstart_data, tmp_path):
+@pytest.mark.parametrize("boxes_only", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_the_default_recipe_learns_and_decodes_at_its_best_balance(quickstart_data, tmp_path, boxes_only):
     scores = train(
-        config_of("base", train__steps=200, train__validate_every=200),
+        config_of("base", data__boxes_only=boxes_only, train__steps=200, train__validate_every=200),
         tmp_path,
         quickstart_data,
         jax.devices()[:1],

@@ -1,19 +1,27 @@
+import functools
 import json
+from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 
+from dbiased_jax import DualLogits
 from dbiased_jax.config.variants import ENCODERS
 from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.jax_runtime import replicate
+from dbiased_jax.models.scene_graph_model import Relations
+from dbiased_jax.reductions import DEVICE_AXIS
+from dbiased_jax.training import settings
 from dbiased_jax.training.feed import Feed
-from dbiased_jax.training.optimizer import Plateau, learning_rate, make_optimizer
+from dbiased_jax.training.objective import Weighting, make_objective
+from dbiased_jax.training.optimizer import Plateau, learning_rate, make_optimizer, sharpness_aware
 from dbiased_jax.training.settings import plan_run
 from dbiased_jax.training.step import Clock, make_initializer, make_train_step
-from tests.builders import config_of, read_examples
+from tests.builders import batch_of, config_of, read_examples
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -27,8 +35,8 @@ TREE = json.dumps(
 )
 
 
-def set_up(name, scenes):
-    fields = {
+def set_up(name, scenes, **fields):
+    fields |= {
         "model__dropout": 0,
         "model__frequency_bias": True,
         "data__boxes_only": False,
@@ -49,9 +57,11 @@ def one_step(run, state, shares, shape):
     return jax.device_get(make_train_step(run, devices)(replicate(state, devices), batch, Clock(0, 100, 600)))
 
 
-@pytest.mark.parametrize("variants", ["motifs,sgdet", "vctree,tde", "sg,sgcls,cogtree"])
-def test_the_update_is_the_same_on_any_devices_and_with_any_padding(scenes, variants):
-    run, state, samples = set_up(f"quickstart:{variants}", scenes)
+@pytest.mark.parametrize(
+    ("variants", "radius"), [("motifs,sgdet", 0), ("vctree,tde", 0), ("sg,sgcls,cogtree", 0), ("mlp", 0.25)]
+)
+def test_the_update_is_the_same_on_any_devices_and_with_any_padding(scenes, variants, radius):
+    run, state, samples = set_up(f"quickstart:{variants}", scenes, optimizer__sam_radius=radius)
     expected = one_step(run, state, [samples], Shape(5, 64, 512, 6, 8))
     moved = jax.tree.map(lambda a, b: np.abs(a - b).max(), expected[0].variables, state.variables)
     assert np.median(jax.tree.leaves(moved)) > 1e-3
@@ -83,7 +93,11 @@ def test_a_batch_without_objects_or_pairs_is_harmless(scenes):
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_the_step_lowers_for_accelerators_without_host_callbacks(scenes, monkeypatch, encoder):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    run = plan_run(config_of(f"{'base' if encoder == 'mlp' else 'quickstart'}:{encoder},sgdet"), scenes)
+    if encoder == "mlp":
+        config = config_of("base:mlp,sgdet", optimizer__sam_radius=0.25)
+    else:
+        config = config_of(f"quickstart:{encoder},sgdet")
+    run = plan_run(config, scenes)
     state, batch = (
         jax.eval_shape(make_initializer(run), 0),
         pack([[]] * 2, Shape(2, 16, 64, 6, 8), run.inputs, True),
@@ -119,12 +133,71 @@ def test_muon_evens_out_a_hidden_layers_step_and_leaves_the_rest_to_adam():
     np.testing.assert_allclose(steps["reweighted"]["kernel"], np.sign(gradient), atol=0.01)
 
 
-def test_a_long_run_gets_less_weight_decay(scenes):
-    short, usual, long = (
-        plan_run(config_of("base", train__steps=steps), scenes).config.optimizer.weight_decay
-        for steps in (100, 2000, 20_000)
+def test_weight_decay_follows_the_steps_of_an_epoch_and_not_those_of_the_run(scenes, monkeypatch):
+    def decay(**fields):
+        return plan_run(config_of("base", **fields), scenes).config.optimizer.weight_decay
+
+    monkeypatch.setattr(settings, "_DECAY_EPOCH_STEPS", 5)
+    assert decay(train__batch_size=2, train__steps=20_000) == decay(train__batch_size=2)
+    assert decay(train__batch_size=2) == pytest.approx(2 * decay(train__batch_size=1))
+    assert decay(train__batch_size=1000) == 0.3
+
+
+@pytest.mark.parametrize(
+    ("name", "boxes_only", "expected"),
+    [
+        ("base", False, ("transformer", 0, 200)),
+        ("base", True, ("mlp", 0.25, 600)),
+        ("base:tde", False, ("mlp", 0, 200)),
+        ("base:classic", True, ("motifs", 0, 600)),
+    ],
+)
+def test_the_recipe_follows_whether_the_model_reads_features(scenes, name, boxes_only, expected):
+    config = plan_run(config_of(name, data__boxes_only=boxes_only), scenes).config
+    assert (config.model.encoder, config.optimizer.sam_radius, config.train.steps) == expected
+
+
+def test_sam_takes_the_gradient_uphill_and_the_loss_where_it_stands():
+    def differentiate(params):
+        return {name: 2 * value for name, value in params.items()}, sum(x**2 for x in params.values())
+
+    gradients, loss = sharpness_aware(differentiate, {"x": np.float32(3), "y": np.float32(4)}, 0.5)
+    assert (gradients["x"], gradients["y"], loss) == pytest.approx((6.6, 8.8, 25))
+    assert sharpness_aware(differentiate, {"x": np.float32(0)}, 0.5) == ({"x": 0}, 0)
+
+
+def test_with_thinned_background_the_loss_is_least_at_the_odds_of_all_pairs(scenes):
+    run = plan_run(config_of("base"), scenes)
+    classes = len(run.class_weights)
+    # A quarter of 8 unrelated pairs, and one pair of each predicate.
+    labels = np.array([0, *range(classes)])
+    batch = SimpleNamespace(pairs=SimpleNamespace(labels=labels, mask=labels >= 0), objects=None)
+    scene = SimpleNamespace(context=SimpleNamespace(logits=None, link_logits=None))
+
+    def loss(logits):
+        rows = DualLogits(*(jnp.tile(row, (len(labels), 1)) for row in logits))
+        return make_objective(run)(scene, Relations(rows, None, ()), batch, Weighting.of(run)._replace(kl=0))[
+            "total"
+        ]
+
+    counts = np.array([8, *[1] * (classes - 1)])
+    logits = np.log([[counts * run.class_weights, counts]])
+    np.testing.assert_allclose(jax.vmap(jax.grad(loss), axis_name=DEVICE_AXIS)(logits), 0, atol=1e-6)
+
+
+def test_noise_and_dropout_reach_the_pairs_in_training_only(scenes):
+    def logits(train, **fields):
+        run, state, samples = set_up("quickstart:mlp", scenes, **fields)
+        batch = batch_of(samples, Shape(5, 64, 512, 6, 8), run.inputs)
+        apply = functools.partial(run.model().apply, train=train, rngs={"dropout": jax.random.key(0)})
+        return jax.jit(apply)(state.variables, batch)[1].logits.reweighted
+
+    plain = logits(True)
+    for fields in ({"model__layout_noise": 0.2}, {"model__pair_dropout": 0.2}):
+        assert np.abs(logits(True, **fields) - plain).max() > 0.01
+    np.testing.assert_allclose(
+        logits(False, model__layout_noise=0.2, model__pair_dropout=0.2), plain, atol=1e-5
     )
-    assert short == usual == pytest.approx(10 * long)
 
 
 def test_runs_that_differ_in_seed_and_loss_weights_compile_the_same_step(scenes):

@@ -133,6 +133,14 @@ def test_a_run_starts_from_the_source_and_keeps_a_relative_path(scenes, tmp_path
         settings.resume_run(run, config_of("quickstart"), scenes, tmp_path / "run")
 
 
+def test_a_config_without_an_encoder_takes_the_sources(scenes, tmp_path):
+    """By itself, a set with features gets a Transformer."""
+    widths = {"model__pair_width": 128, "model__union_hidden": 128, "model__embedding_width": 64}
+    source = save_model(tmp_path / "source", run_of("mlp", **widths))
+    run, _ = set_up(config_of("base", train__warm_start=source), scenes, tmp_path / "run")
+    assert run.config.model.encoder == "mlp"
+
+
 @pytest.mark.slow
 def test_training_logs_what_carried_over_and_resumes_without_the_source(scenes, tmp_path, capsys):
     def train(name, steps, **fields):
