@@ -87,6 +87,13 @@ def test_detections_and_a_feature_map_give_the_predictors_scores(tmp_path):
     check_against_the_predictor(run_of("vctree,sgdet", DETECTIONS), tmp_path, 20, (0, 1, 7, 20))
 
 
+def test_padding_does_not_count_as_crowding(tmp_path):
+    fields = {"evaluate__balance": 0.5, "evaluate__balance_per_image": True, "evaluate__usual_pairs": 30.0}
+    run = run_of("mlp", **fields)
+    run.statistics.predicate_counts[0] = 1  # So that random weights still find relations likely.
+    check_against_the_predictor(run, tmp_path, 12, (3, 7))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("variants", "settings"),

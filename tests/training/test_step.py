@@ -81,6 +81,17 @@ def test_an_accelerators_shared_loop_gives_the_same_update(scenes, monkeypatch):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), found, expected)
 
 
+def test_no_seed_starts_vctree_with_a_saturated_link_scorer(scenes):
+    run, _, samples = set_up("quickstart:vctree", scenes)
+    batch, initialize = batch_of(samples, Shape(5, 64, 512, 6, 8), run.inputs), make_initializer(run)
+    links = jax.jit(lambda variables: run.model().apply(variables, batch)[0].context.link_logits)
+    real = np.ix_(*[batch.objects.mask] * 2)
+    for seed in range(8):
+        variables = initialize(seed).variables
+        gates = links(variables)[real] / np.median(variables["params"]["encoder"]["links"]["class_prior"])
+        assert np.median(gates) < 0.8
+
+
 def test_a_batch_without_objects_or_pairs_is_harmless(scenes):
     run, state, samples = set_up("quickstart:vctree,sgdet", scenes)
     lone = samples[0]._replace(pairs=np.zeros((0, 2), int), predicates=None)

@@ -28,6 +28,12 @@ def _overlap_statistics(batch: Batch) -> Float[Array, "objects 6"]:
     return jnp.stack([count, area, iou, area / count, iou / count, own_area], axis=1)
 
 
+def _gate_weights(key: Array, shape: tuple[int]) -> Float[Array, " inputs"]:
+    """The last weighs a prior of minus several hundred. If negative, it would hold the gate open for good."""
+    weights = uniform(shape[0] ** -0.5)(key, shape)
+    return weights.at[-1].set(jnp.abs(weights[-1]))
+
+
 class LinkScorer(nn.Module):
     """Logits for whether two objects are related. Entries across images mean nothing."""
 
@@ -63,7 +69,7 @@ class LinkScorer(nn.Module):
 
         # One linear unit on [column * row; column; row; prior], without building that for every pair.
         inputs = 3 * self.hidden + 1
-        kernel = self.param("kernel", uniform(inputs**-0.5), (inputs,))
+        kernel = self.param("kernel", _gate_weights, (inputs,))
         bias = self.param("bias", uniform(inputs**-0.5), (1,))
         on_product, on_column, on_row = jnp.split(kernel[:-1], 3)
         gate = (as_row * on_product + on_column) @ as_column.T + (as_row @ on_row + bias)[:, None]
