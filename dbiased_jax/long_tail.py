@@ -17,7 +17,7 @@ TAIL_SHARE = 1 / 500
 def count_predicates(graphs: Iterable[SceneGraph], predicates: int) -> Float64[np.ndarray, " predicates+1"]:
     """Expected samples of each predicate id in an epoch; the background entry is 0.
 
-    Training draws one label per annotated pair, so the rows of a pair share one sample.
+    The paper's training draws one label per annotated pair, so the rows of a pair share one sample.
     A relation of a box with itself is never a training pair.
     """
     counts = np.zeros(predicates + 1)

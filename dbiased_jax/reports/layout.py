@@ -9,6 +9,10 @@ from dbiased_jax.formats import manifests
 LAYOUT_FILE = "sweep.json"
 
 
+def seed_folder(row: Path, seed: int) -> Path:
+    return row / f"seed-{seed}"
+
+
 @dataclasses.dataclass(frozen=True)
 class RowLayout:
     label: str
@@ -19,7 +23,7 @@ class RowLayout:
     """The label of the row in the same table from which this one's differences are taken."""
 
     def run_folder(self, sweep: Path, seed: int) -> Path:
-        return sweep / self.folder / f"seed-{seed}"
+        return seed_folder(sweep / self.folder, seed)
 
 
 @dataclasses.dataclass(frozen=True)

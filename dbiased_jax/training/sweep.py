@@ -17,7 +17,7 @@ from dbiased_jax.datasets import store
 from dbiased_jax.errors import InputError
 from dbiased_jax.metrics.results import Results
 from dbiased_jax.metrics.scores import Scores
-from dbiased_jax.reports.layout import RowLayout
+from dbiased_jax.reports.layout import seed_folder
 from dbiased_jax.runs import checkpoints, paths
 from dbiased_jax.shards import Shard
 from dbiased_jax.training.train import train
@@ -41,7 +41,7 @@ class _Job:
         return _Job(self.recipe.biased, self.seed) if self.recipe.biased else None
 
     def folder(self, workdir: Path) -> Path:
-        return RowLayout("", self.recipe.folder, ()).run_folder(workdir, self.seed)
+        return seed_folder(workdir / self.recipe.folder, self.seed)
 
     def config(self, workdir: Path, overrides: Sequence[str]) -> ConfigDict:
         source = [f"--config.loss.cogtree_run={self.biased.folder(workdir)}"] if self.biased else []

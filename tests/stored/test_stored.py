@@ -14,8 +14,6 @@ from dbiased_jax.datasets.tensorflow_runtime import tensorflow_datasets
 from dbiased_jax.formats.manifests import FORMAT_VERSION
 from dbiased_jax.metrics.results import Results
 from dbiased_jax.runs.checkpoints import Checkpoints
-from dbiased_jax.runs.run import Run
-from dbiased_jax.training.train import train
 from tests.builders import command, flags_of, read_examples, read_lines
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -25,6 +23,16 @@ StandaloneModel = runpy.run_path(str(HERE.parents[1] / "examples/run_stablehlo.p
 
 FIGURES = {"R@50": 8.33333, "mR@50": 2.77778, "Mean": 7.15278}
 EARLY_FIGURES = {"R@50": 35.0, "mR@50": 15.27778, "Mean": 34.63542}
+ONE_MORE_STEP = flags_of(
+    **{
+        f"model__{width}": 8
+        for width in ("hidden", "embedding_width", "pair_width", "union_hidden", "feed_forward")
+    },
+    model__map_width=2,
+    optimizer__learning_rate=0.02,
+    train__batch_size=4,
+    train__steps=31,
+)
 
 
 def unpack(name, folder, prefix=""):
@@ -136,11 +144,20 @@ def test_the_artifact_predicts_as_the_run_did(format_1):
     ]
 
 
-def test_the_run_resumes(format_1):
+def test_the_run_resumes_with_the_changelogs_flags(format_1):
     before = Checkpoints(Path("run"), "latest").restore("variables")
-    config = Run.open(Path("run")).config  # The defaults may have changed since.
-    config.train.steps = 31
-    train(config, Path("run"), Path("set"))
+    flags = flags_of(
+        task="sgcls",
+        model__encoder="mlp",
+        data__every_relation=False,
+        evaluate__balance_per_image=False,
+        data__background_share=1,
+        model__pair_dropout=0,
+        model__layout_noise=0,
+        optimizer__sam_radius=0,
+        train__least_steps=600,
+    )
+    assert command("train", "--data", "set", "--workdir", "run", *ONE_MORE_STEP, *flags) == 0
     assert_has_gone_one_step_on(before)
 
 
@@ -181,14 +198,6 @@ def test_the_early_run_scores_and_predicts_as_it_did(early):
 
 def test_the_early_run_resumes_with_the_classic_variant(early):
     before = Checkpoints(Path("run"), "latest").restore("variables")
-    widths = ("hidden", "embedding_width", "pair_width", "union_hidden", "feed_forward")
-    flags = flags_of(
-        **{f"model__{width}": 8 for width in widths},
-        model__map_width=2,
-        data__boxes_only=True,
-        optimizer__learning_rate=0.02,
-        train__batch_size=4,
-        train__steps=31,
-    )
+    flags = [*ONE_MORE_STEP, *flags_of(data__boxes_only=True)]
     assert command("train", "--config", "base:classic", "--data", "set", "--workdir", "run", *flags) == 0
     assert_has_gone_one_step_on(before)
