@@ -10,7 +10,7 @@ import numpy as np
 
 from dbiased_jax import array_files
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import later_fields, manifests
+from dbiased_jax.formats import manifests
 from dbiased_jax.formats.output import open_output
 from dbiased_jax.metrics.examples import ExampleImage, from_array, to_array
 from dbiased_jax.metrics.frontier import Frontier
@@ -81,7 +81,7 @@ class Results:
         identity = manifests.read(folder / MANIFEST, _Identity)
         scores, training = _read_metrics(folder, Scores), _read_metrics(folder, _Training)
         return cls(
-            later_fields.completed(identity.config),
+            identity.config,
             identity.data_fingerprint,
             scores,
             training.step,

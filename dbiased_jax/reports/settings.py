@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
+from dbiased_jax.formats import later_fields
+
 Settings = dict[str, str]
 """Values as text, by config field."""
 
@@ -21,6 +23,7 @@ _UNSET = "unset"
 
 def settings_of(config: dict[str, Any]) -> Settings:
     """What the runs of one method share."""
+    config = later_fields.completed(config)
     settings = {field: value for field, value in config.items() if field not in _NO_PART_OF_THE_METHOD}
     if settings.get("model.word_vectors"):
         settings["model.word_vectors"] = PurePath(settings["model.word_vectors"]).name

@@ -35,8 +35,8 @@ _WITH_FEATURES = _Recipe("transformer", sam_radius=0.0, least_steps=200)
 _WEIGHT_DECAY, _DECAY_EPOCH_STEPS = 0.3, 250
 
 
-def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
-    """A new run, with every field that was left at None derived from the data."""
+def plan_run(config: ConfigDict, prepared: PreparedSet, encoder: str | None = None) -> Run:
+    """A new run, with every field that was left at None derived from the data, or from a given `encoder`."""
     config, description = copy.deepcopy(config), prepared.description
     data, loss, train = config.data, config.loss, config.train
     inputs = Inputs.choose(
@@ -60,7 +60,7 @@ def plan_run(config: ConfigDict, prepared: PreparedSet) -> Run:
 
     recipe = _WITH_FEATURES if inputs.row_shapes else _WITHOUT_FEATURES
     epoch_steps = int(feed.is_used.sum()) / train.batch_size
-    derive(config.model, "encoder", "mlp" if loss.method == "tde" else recipe.encoder)
+    derive(config.model, "encoder", encoder or ("mlp" if loss.method == "tde" else recipe.encoder))
     derive(config.optimizer, "sam_radius", recipe.sam_radius)
     derive(train, "least_steps", recipe.least_steps)
     derive(train, "steps", max(train.least_steps, math.ceil(train.epochs * epoch_steps)))
@@ -88,7 +88,7 @@ def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: 
     before, now = paths.comparable_fields(stored.config, workdir), paths.comparable_fields(config)
     if differences := comparison.differences(before, now):
         raise InputError(f"{workdir} holds a run with another config. Choose another --workdir.{differences}")
-    asked = plan_run(config, prepared).config
+    asked = plan_run(config, prepared, stored.config.model.encoder).config
     if asked.train.steps != stored.config.train.steps:
         stored = dataclasses.replace(stored, best_balance=None)  # It was for the weights so far.
     stored.config.update_from_flattened_dict(

@@ -1,6 +1,5 @@
 """How a job starts: as a new run with its first weights, or from the run that its folder holds."""
 
-import copy
 import logging
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import jax
 from ml_collections import ConfigDict
 
 from dbiased_jax.config import loading
-from dbiased_jax.config.variants import change
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.runs import checkpoints, paths
 from dbiased_jax.runs.run import Run
@@ -30,9 +28,8 @@ def set_up(config: ConfigDict, prepared: PreparedSet, workdir: Path) -> tuple[Ru
     else:
         checkpoints.Checkpoints(workdir, "best").clear()
         source = config.train.warm_start
-        if source and config.model.encoder is None:
-            config = change(copy.deepcopy(config), {"model.encoder": source_encoder(Path(source))})
-        run, vectors = settings.plan_run(config, prepared), None
+        encoder = source_encoder(Path(source)) if source else None
+        run, vectors = settings.plan_run(config, prepared, encoder), None
         model, loss = run.config.model, run.config.loss
         if model.word_vectors:
             vectors = read_class_vectors(Path(model.word_vectors), run)

@@ -134,11 +134,12 @@ def test_a_run_starts_from_the_source_and_keeps_a_relative_path(scenes, tmp_path
 
 
 def test_a_config_without_an_encoder_takes_the_sources(scenes, tmp_path):
-    """By itself, a set with features gets a Transformer."""
+    """A set with features would get a Transformer, whose heads could not split this odd width."""
     widths = {"model__pair_width": 128, "model__union_hidden": 128, "model__embedding_width": 64}
-    source = save_model(tmp_path / "source", run_of("mlp", **widths))
-    run, _ = set_up(config_of("base", train__warm_start=source), scenes, tmp_path / "run")
-    assert run.config.model.encoder == "mlp"
+    source = save_model(tmp_path / "source", run_of("mlp", model__hidden=33, **widths))
+    config = config_of("base", train__warm_start=source, model__hidden=33)
+    run, _ = set_up(config, scenes, tmp_path / "run")
+    assert settings.resume_run(run, config, scenes, tmp_path / "run").config.model.encoder == "mlp"
 
 
 @pytest.mark.slow
