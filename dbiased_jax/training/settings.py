@@ -21,16 +21,15 @@ from dbiased_jax.training.feed import Feed, training_splits
 
 
 class _Recipe(NamedTuple):
-    encoder: str
     sam_radius: float
     least_steps: int
     """Eight epochs of a few dozen images would be too few updates to learn anything."""
 
 
-# Chosen on VRD. From labels and boxes alone, context overfits and flat minima generalise.
-_WITHOUT_FEATURES = _Recipe("mlp", sam_radius=0.25, least_steps=600)
-# Chosen on the robot photos. With features context helps, SAM does not, and a small set is soon memorised.
-_WITH_FEATURES = _Recipe("transformer", sam_radius=0.0, least_steps=200)
+# Chosen on VRD.
+_WITHOUT_FEATURES = _Recipe(sam_radius=0.25, least_steps=600)
+# Chosen on the robot photos. With features SAM does harm, and a small set is soon memorised.
+_WITH_FEATURES = _Recipe(sam_radius=0.0, least_steps=200)
 # Chosen on VRD. A larger set gets less, so that the weights still remember as many epochs.
 _WEIGHT_DECAY, _DECAY_EPOCH_STEPS = 0.3, 250
 
@@ -60,7 +59,7 @@ def plan_run(config: ConfigDict, prepared: PreparedSet, encoder: str | None = No
 
     recipe = _WITH_FEATURES if inputs.row_shapes else _WITHOUT_FEATURES
     epoch_steps = int(feed.is_used.sum()) / train.batch_size
-    derive(config.model, "encoder", encoder or ("mlp" if loss.method == "tde" else recipe.encoder))
+    derive(config.model, "encoder", encoder or _default_encoder(run))
     derive(config.optimizer, "sam_radius", recipe.sam_radius)
     derive(train, "least_steps", recipe.least_steps)
     derive(train, "steps", max(train.least_steps, math.ceil(train.epochs * epoch_steps)))
@@ -76,6 +75,12 @@ def plan_run(config: ConfigDict, prepared: PreparedSet, encoder: str | None = No
         derive(config.evaluate, "usual_pairs", feed.usual_pairs())
     checks.check(config)
     return run
+
+
+def _default_encoder(run: Run) -> str:
+    """Context helped only in PredCls with features. TDE is not defined for a Transformer."""
+    helps = run.config.task == "predcls" and run.inputs.row_shapes
+    return "transformer" if helps and run.config.loss.method != "tde" else "mlp"
 
 
 def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: Path) -> Run:

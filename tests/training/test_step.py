@@ -159,6 +159,7 @@ def test_weight_decay_follows_the_steps_of_an_epoch_and_not_those_of_the_run(sce
     [
         ("base", False, ("transformer", 0, 200)),
         ("base", True, ("mlp", 0.25, 600)),
+        ("base:sgcls", False, ("mlp", 0, 200)),
         ("base:tde", False, ("mlp", 0, 200)),
         ("base:classic", True, ("motifs", 0, 600)),
     ],
