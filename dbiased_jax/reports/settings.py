@@ -15,7 +15,7 @@ _NO_PART_OF_THE_METHOD = ("seed", "data.path", "train.checkpoint_every", "evalua
 # These usually follow from another field, which then makes the better label.
 _DERIVED = ("train.validate_every", "optimizer.warmup_steps", "data.shapes", "loss.cogtree_run")
 _LEADING = ("model.encoder", "loss.method", "loss.weighting")
-_FIELDS_IN_FULL = 3
+_FIELDS_IN_FULL, _MOST_FIELDS = 3, 5
 _LONGEST_VALUE = 40
 """In a label, a longer one goes by the number of the first row that has it."""
 _UNSET = "unset"
@@ -32,7 +32,8 @@ def settings_of(config: dict[str, Any]) -> Settings:
         settings |= {"loss.cogtree_run": "a run", "loss.cogtree": ""}
     if settings.get("train.warm_start"):
         settings["train.warm_start"] = "a run"
-    return {field: _text(value) for field, value in settings.items()}
+    # Unset fields are left out, as a run of an earlier release may lack them.
+    return {field: text for field, value in settings.items() if (text := _text(value)) != _UNSET}
 
 
 def differing_fields(methods: Sequence[Settings]) -> list[str]:
@@ -63,7 +64,15 @@ def labels_of(methods: Sequence[Settings]) -> list[str]:
             if value != usual:
                 shown = value if len(value) <= _LONGEST_VALUE else f"#{values.index(value) + 1}"
                 own.append(f"{name}={shown}")
-    return [", ".join(own) for own in parts]
+    # The page lists every setting, so a label need only differ from the others.
+    short = [_shortened(own) for own in parts]
+    return short if len(set(short)) == len(short) else [", ".join(own) for own in parts]
+
+
+def _shortened(parts: Sequence[str]) -> str:
+    if len(parts) <= _MOST_FIELDS:
+        return ", ".join(parts)
+    return f"{', '.join(parts[:_FIELDS_IN_FULL])} and {len(parts) - _FIELDS_IN_FULL} more"
 
 
 def _text(value: Any) -> str:

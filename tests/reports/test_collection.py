@@ -157,3 +157,10 @@ FIELDS = ("a.size", "b.size", "loss.method", "c.rate", "data.shapes")
 def test_different_settings_get_different_labels(rows):
     labels = labels_of([dict(zip(FIELDS, row, strict=True)) for row in rows])
     assert len(set(labels) - {""}) == len(rows)
+
+
+def test_a_long_label_is_cut_unless_two_would_then_be_alike():
+    usual, other = (dict.fromkeys("abcdefg", value) for value in "01")
+    assert labels_of([usual, other]) == ["a=0", "a=1, b=1, c=1 and 4 more"]
+    usuals = [usual | {"a": value} for value in "234"]
+    assert labels_of([*usuals, other, other | {"g": "2"}])[-1] == "a=1, b=1, c=1, d=1, e=1, f=1, g=2"

@@ -9,12 +9,14 @@ import jax
 import numpy as np
 import pytest
 
+from dbiased_jax.config import loading
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.datasets.tensorflow_runtime import tensorflow_datasets
 from dbiased_jax.formats.manifests import FORMAT_VERSION
 from dbiased_jax.metrics.results import Results
 from dbiased_jax.reports.settings import settings_of
 from dbiased_jax.runs.checkpoints import Checkpoints
+from dbiased_jax.runs.run import Run
 from tests.builders import command, flags_of, read_examples, read_lines
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -111,7 +113,7 @@ def test_the_results_are_read_and_reported(format_1, capsys):
     assert_figures(results.scores.metrics, FIGURES)
     assert_figures(results.outcomes.figures(), FIGURES)
     # A report pools it with later runs of the same recipe.
-    assert settings_of(results.config) == settings_of(results.config | {"optimizer.sam_radius": 0.0})
+    assert settings_of(results.config) == settings_of(loading.fields(Run.open(Path("run")).config))
     assert command("report", "run", "--out", "report") == 0
     assert "8.3" in capsys.readouterr().out
 
