@@ -96,9 +96,8 @@ def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: 
     asked = plan_run(config, prepared, stored.config.model.encoder).config
     if asked.train.steps != stored.config.train.steps:
         stored = dataclasses.replace(stored, best_balance=None)  # It was for the weights so far.
-    stored.config.update_from_flattened_dict(
-        {field: loading.fields(asked)[field] for field in comparison.LENGTH}
-    )
+    planned = loading.fields(asked)
+    stored.config.update_from_flattened_dict({field: planned[field] for field in comparison.LENGTH})
     stored.config.train.checkpoint_every = (
         config.train.checkpoint_every or stored.config.train.checkpoint_every
     )
