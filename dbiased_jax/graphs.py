@@ -54,6 +54,10 @@ class SceneGraph:
     relation_scores: Float32[np.ndarray, " relations"] | None = None
     photo: str | None = None
     """The photo's path below a photo folder, where the source names one that differs from `id`."""
+    ignore_exif: bool = False
+    """Size and boxes refer to the photo's pixels as stored, whatever turn its EXIF tag asks for."""
+    cut: bool = False
+    """A prediction that was shortened for reading. Its recall would say nothing of the model."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -53,16 +53,17 @@ def find(folder: str | Path) -> list[Path]:
     )
 
 
-def upright_size(path: str | Path) -> tuple[int, int]:
+def upright_size(path: str | Path, ignore_exif: bool = False) -> tuple[int, int]:
     """Width and height of what `load` returns, from the header alone."""
     with _open(path) as image:
-        return image.size[::-1] if _orientation(image) in _SIDEWAYS_ORIENTATIONS else image.size
+        is_sideways = not ignore_exif and _orientation(image) in _SIDEWAYS_ORIENTATIONS
+        return image.size[::-1] if is_sideways else image.size
 
 
-def load(path: str | Path) -> Photo:
+def load(path: str | Path, ignore_exif: bool = False) -> Photo:
     """The photo as a viewer shows it: turned by its EXIF tag, and on white where it is transparent."""
     with _open(path) as image:
-        turn = _TURNS.get(_orientation(image))
+        turn = None if ignore_exif else _TURNS.get(_orientation(image))
         rgb = _to_rgb(image)
     # Each step holds 4 bytes a pixel, so none is kept longer than the next one needs it.
     del image

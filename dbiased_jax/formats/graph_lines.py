@@ -1,5 +1,6 @@
 """Graph lines, the product's own format: one JSON object per image and line."""
 
+import dataclasses
 import functools
 import json
 import logging
@@ -54,6 +55,8 @@ class _Line(msgspec.Struct):
     height: Index | None = None
     split: str | None = None
     photo: str | None = None
+    ignore_exif: bool = False
+    cut: bool = False
 
 
 class _Outline(msgspec.Struct):
@@ -139,7 +142,7 @@ def _parse(
                 relation_scores=_scores(line.relations),
             )
             if not faults:
-                yield graph
+                yield dataclasses.replace(graph, ignore_exif=line.ignore_exif, cut=line.cut)
 
 
 def _admits(validator: Validator, where: str, line: bytes) -> bool:
@@ -161,6 +164,10 @@ def to_record(graph: SceneGraph, vocabulary: Vocabulary) -> dict[str, Any]:
         record["split"] = graph.split
     if graph.photo:
         record["photo"] = graph.photo
+    if graph.ignore_exif:
+        record["ignore_exif"] = True
+    if graph.cut:
+        record["cut"] = True
     boxes, *scores = _short_decimals(graph.boxes, graph.object_scores, graph.relation_scores)
     record["objects"] = [
         {"label": vocabulary.objects[label - 1], "box": box}
