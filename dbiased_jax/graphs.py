@@ -10,7 +10,7 @@ from jaxtyping import Float32, Int32
 BACKGROUND = 0
 SPLITS = ("train", "val", "test")
 TASKS = ("predcls", "sgcls", "sgdet")
-PROTOCOLS = ("vg", "open-images")
+PROTOCOLS = ("vg", "open-images", "vrd")
 
 MAX_BOXES = 1000
 """Most boxes in one image. The pairs to score grow with its square."""
@@ -18,7 +18,7 @@ MAX_SIDE = 1_000_000
 """Largest image side and coordinate, in pixels."""
 _MOST_BOXES_CACHED = 128
 
-Protocol = Literal["vg", "open-images"]
+Protocol = Literal["vg", "open-images", "vrd"]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,11 +12,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dbiased_jax import boxes as box_ops
-from dbiased_jax.detectors import pooling, rcnn_network, selection, torch_file
+from dbiased_jax.detectors import pooling, rcnn_network, selection
 from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector, apply_module
 from dbiased_jax.detectors.resnet import STRIDES, cell_count
 from dbiased_jax.detectors.weights import Params, Weights
 from dbiased_jax.features import ImageFeatures, class_probabilities
+from dbiased_jax.formats import torch_file
 from dbiased_jax.resizing import SHORT_SIDE, Size
 
 _PROPOSAL_STRIDES = (*STRIDES, 64)
