@@ -28,6 +28,11 @@ def clean(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.split()))
 
 
+def key(name: str) -> str:
+    """The same for all spellings of a name: "next to", "NEXT_TO" and "Next-to"."""
+    return clean(re.sub("[_-]", " ", name).casefold()) or clean(name)
+
+
 def is_background(name: str) -> bool:
     return re.sub("[^a-z]", "", name.lower()) in ("background", "norelation", "bg")
 
