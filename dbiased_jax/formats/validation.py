@@ -12,6 +12,10 @@ from dbiased_jax.errors import InputError
 from dbiased_jax.formats.faults import MAX_FAULTS, Faults
 from dbiased_jax.graphs import MAX_BOXES, MAX_SIDE, SceneGraph, Vocabulary
 
+_LARGEST_FRACTION = 1.5
+"""Detectors' boxes reach past the border."""
+_TINY_SIDE = 8
+
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
@@ -113,14 +117,28 @@ class Validator:
         yield from _score_problems(graph.relation_scores, len(relations), "relation")
 
 
-def refuse_fractions(graphs: list[SceneGraph], source: Path) -> None:
-    """Taken as pixels, such boxes would all overlap, and every score would be wrong without a sign of it."""
-    boxes = [graph.boxes for graph in graphs if len(graph.boxes)]
-    if boxes and all(corners.max() < 2 for corners in boxes):
+def refuse_fractions(graphs: list[SceneGraph], source: Path | str) -> None:
+    """Taken as pixels, such boxes would all overlap, and every score would be wrong without a sign of it.
+
+    Each image is judged alone, as a file may be joined from several tools' output.
+    """
+    graphs = [graph for graph in graphs if len(graph.boxes)]
+    suspects = [graph for graph in graphs if _stays_at_origin(graph)]
+    # Whole numbers are honest specks, unless there is nothing else: then they are rounded fractions.
+    if len(suspects) < len(graphs) or sum(len(graph.boxes) for graph in graphs) == 1:
+        suspects = [graph for graph in suspects if (graph.boxes % 1).any()]
+    if suspects:
+        others = f" and {len(suspects) - 1:,} more" if len(suspects) > 1 else ""
         raise InputError(
-            f"{source}: no box reaches past pixel 1, so the coordinates seem to be fractions of the image. "
-            "Multiply them by its width and height."
+            f"{source}, image {suspects[0].id!r}{others}: no box reaches past pixel 1, so the coordinates "
+            "seem to be fractions of the image. Multiply them by its width and height."
         )
+
+
+def _stays_at_origin(graph: SceneGraph) -> bool:
+    # A stated size of 1 × 1 is the unit square of fractions, not a tiny image.
+    is_tiny = graph.size is not None and 1 < max(graph.size) <= _TINY_SIDE
+    return not is_tiny and bool(graph.boxes.max() < _LARGEST_FRACTION)
 
 
 def _rows(is_bad: np.ndarray) -> list[int]:
