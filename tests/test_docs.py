@@ -23,6 +23,7 @@ from dbiased_jax.config.sweeps import Sweep
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.metrics.results import Results
 from tests import doc_pages
+from tests.builders import read_lines, write_lines
 from tests.detectors.conftest import detr  # noqa: F401 (Skips or fails without the weights.)
 from tests.doc_pages import PAGES, ROOT
 from tests.doc_stand_ins import StandIns
@@ -201,3 +202,17 @@ def test_links_resolve(page):
         target = (ROOT / page).parent / name if name else ROOT / page
         assert target.exists(), f"{page}: {link} leads nowhere"
         assert not anchor or anchor in doc_pages.anchors(target), f"{page}: {link} names no heading"
+
+
+def test_the_readmes_commands_give_the_held_out_figures(reader):
+    reader._stand_ins.provide("labels.jsonl")
+    unsplit = [line | {"split": None} for line in read_lines(Path("labels.jsonl"))]
+    write_lines(Path("labels.jsonl"), unsplit)
+    for _, text in doc_pages.blocks("README.md"):
+        if "labels.jsonl" in text:
+            reader.follow("sh", text.replace("dbiased score", "dbiased score --json scored.json"))
+    scored, tested = (
+        json.loads(Path(name).read_text()) for name in ("scored.json", "runs/mine/metrics.json")
+    )
+    assert scored["images"] == tested["images"] < len(unsplit)
+    assert scored["metrics"]["Mean"] == pytest.approx(tested["metrics"]["Mean"])

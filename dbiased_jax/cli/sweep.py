@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from dbiased_jax.cli import shard_option
+from dbiased_jax.cli import config_options, shard_option
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--workdir", type=Path, metavar="DIR", help="default: runs/<config>")
     parser.add_argument("--data", type=Path, metavar="DIR", help="a prepared set; default: the config's")
+    config_options.add_zero_shot(parser)
     parser.add_argument(
         "--shard", type=shard_option.parse, metavar="I/N", help="only every Nth run, from the Ith (from 0)"
     )
@@ -34,7 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     from dbiased_jax.training.sweep import run_sweep
 
-    outcomes = list(run_sweep(sweep, workdir, arguments.data, arguments.overrides, arguments.shard))
+    outcomes = list(
+        run_sweep(sweep, workdir, arguments.data, config_options.overrides(arguments), arguments.shard)
+    )
     rows = [
         [folder.relative_to(workdir).as_posix(), *(scores.metrics[name] for name in _FIGURES)]
         for folder, scores, _ in outcomes

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from dbiased_jax import hosts
+from dbiased_jax.cli import config_options
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--workdir", type=Path, metavar="RUN", help="default: runs/<config>")
     parser.add_argument("--data", type=Path, metavar="DIR", help="a prepared set; default: the config's")
+    config_options.add_zero_shot(parser)
     parser.add_argument("--per-predicate", action="store_true", help="also print each predicate's figures")
 
 
@@ -27,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     # A config file is code, and may start JAX.
     hosts.initialize()
-    config = loading.load(arguments.config, arguments.overrides)
+    config = loading.load(arguments.config, config_options.overrides(arguments))
     workdir = arguments.workdir or loading.default_workdir(arguments.config)
 
     from dbiased_jax.reports.tables import format_scores

@@ -67,6 +67,19 @@ def check(config: ConfigDict) -> None:
             raise InputError(f"config.{field} must be a tuple of pairs, as in ((first, second),).")
 
 
+def check_decoding(config: ConfigDict) -> None:
+    """For a new run. A stored one opens whatever these fields hold."""
+    if config.evaluate.balance is None:
+        return
+    if config.evaluate.balance > 1:
+        raise InputError(f"config.evaluate.balance is {config.evaluate.balance}; it must be from 0 to 1.")
+    if config.loss.method in ("tde", "cogtree") or config.data.resample or config.evaluate.logit_adjustment:
+        raise InputError(
+            "TDE, CogTree, resampling and logit adjustment take no balance. Leave config.evaluate.balance "
+            "unset, or choose the method by its variant."
+        )
+
+
 def _check_numbers(section: ConfigDict, prefix: str = "") -> None:
     for key, value in section.items():
         field = prefix + key

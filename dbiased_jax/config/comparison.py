@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 LENGTH = ("train.steps", "train.epochs", "train.least_steps")
-_FREE = ("data.path", *LENGTH, "train.checkpoint_every", "evaluate.batch_size")
+_FREE = (
+    *("data.path", "data.needs_pixels", *LENGTH, "train.checkpoint_every"),
+    *("evaluate.batch_size", "evaluate.zero_shot"),
+)
 _DERIVED_FROM = {"model.embedding_width": "model.word_vectors", "loss.cogtree": "loss.cogtree_run"}
 # Nothing derives these, so there None is a setting of its own.
 _MAY_BE_NONE = ("data.max_detections", "evaluate.balance")

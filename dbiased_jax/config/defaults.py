@@ -14,6 +14,7 @@ def defaults() -> ConfigDict:
     data.generated_images = 0  # Without a prepared set, generate this many scenes in the run folder.
     data.train_on_validation = False  # Also train on the validation images, and skip validation.
     data.boxes_only = False  # In PredCls, train on labels and boxes alone, even if the set has features.
+    data.needs_pixels = False  # Refuse a set without box and union features, as the paper's configs do.
     data.flip = False
     data.flip_swaps = ()  # Pairs of predicates that a flip exchanges, as (("left of", "right of"),).
     data.every_relation = True  # A pair with several predicates trains on all, and not on one drawn.
@@ -84,6 +85,7 @@ def defaults() -> ConfigDict:
 
     config.evaluate = evaluate = ConfigDict()
     evaluate.batch_size = 32  # Most images on a device at once. It changes no result.
+    evaluate.zero_shot = ""  # A fixed list of triplets for zR, in place of those that training lacks.
     evaluate.join = True  # Predict with the mean of the two classifiers, and not the re-weighted one alone.
     evaluate.logit_adjustment = 0.0  # Divides probabilities by the training frequencies to this power.
     evaluate.balance = placeholder(float)  # The default of --balance, from 0 (for R) to 1 (for mR).

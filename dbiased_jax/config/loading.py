@@ -10,7 +10,7 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
-from dbiased_jax.config.checks import check
+from dbiased_jax.config.checks import check, check_decoding
 from dbiased_jax.config.defaults import defaults
 from dbiased_jax.config.variants import vary
 from dbiased_jax.errors import InputError
@@ -48,6 +48,7 @@ def load(name: str, overrides: Sequence[str] = ()) -> ConfigDict:
     config = from_fields(dict(flatten(given.to_dict())), str(path))
     _override(vary(config, unapplied), overrides)
     check(config)
+    check_decoding(config)
     return config
 
 

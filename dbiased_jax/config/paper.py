@@ -35,6 +35,7 @@ def paper_config() -> ConfigDict:
     return change(
         vary(defaults(), "classic"),
         {
+            "data.needs_pixels": True,
             "data.flip": True,
             "model.hidden": 512,
             "model.embedding_width": 200,

@@ -9,6 +9,7 @@ import msgspec
 from ml_collections import ConfigDict
 
 from dbiased_jax.config import loading
+from dbiased_jax.config.variants import compatible, split
 from dbiased_jax.errors import InputError
 from dbiased_jax.reports.layout import Layout, RowLayout, TableLayout
 
@@ -46,16 +47,17 @@ class Recipe:
     def config(self, overrides: Sequence[str]) -> ConfigDict:
         path, inherited = loading.locate(self.base)
         names = [name for name in self.variants if "=" not in name]
+        names = [*compatible(split(inherited), names), *names]
         settings = [f"--config.{setting}" for setting in self.variants if "=" in setting]
-        return loading.load(f"{path}:{','.join([inherited, *names])}", [*overrides, *settings])
+        return loading.load(f"{path}:{','.join(names)}", [*overrides, *settings])
 
     @property
     def biased(self) -> "Recipe | None":
         """The unweighted run from whose mistakes a CogTree row builds its hierarchy."""
         if "cogtree" not in self.variants or any(name.startswith("loss.cogtree") for name in self.variants):
             return None
-        variants = tuple("plain" if name == "cogtree" else name for name in self.variants)
-        return Recipe(self.base, variants, self.folder.replace("cogtree", "plain"))
+        variants = compatible(["plain" if name == "cogtree" else name for name in self.variants], ["plain"])
+        return Recipe(self.base, tuple(variants), self.folder.replace("cogtree", "plain"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +107,7 @@ def _read(path: Path, variants: str) -> _File:
 
 
 def _recipe(row: _Row, base: str) -> Recipe:
-    variants = tuple(filter(None, map(str.strip, row.variants.split(","))))
+    variants = tuple(split(row.variants))
     if any(name.startswith("seed=") for name in variants):
         raise InputError(f"the row {row.variants!r} sets a seed. List seeds under `seeds`.")
     own_base = [loading.default_workdir(row.base or base).name] if row.base or not variants else []

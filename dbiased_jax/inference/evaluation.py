@@ -43,7 +43,8 @@ class Evaluation:
         zero_shot: Int[np.ndarray, "triplets 3"] | None = None,
     ) -> None:
         check_compatible(run, prepared)
-        self._run, self._prepared, self._split, self._zero_shot = run, prepared, split, zero_shot
+        self._run, self._prepared, self._split = run, prepared, split
+        self._zero_shot = run.zero_shot if zero_shot is None else zero_shot
         self._index = prepared.index([split])
         relations = self._index.relations
         if not relations.any():
@@ -115,6 +116,8 @@ class Evaluation:
         trained_on = ("train", "val") if run.config.data.train_on_validation else ("train",)
         if self._split in trained_on and run.data_fingerprint == description.fingerprint:
             caveats.append("The model was trained on these images.")
+        if self._zero_shot is not None:
+            caveats.append(f"Zero-shot recall follows a fixed list of {len(self._zero_shot):,} triplets.")
         limit = run.inputs.max_detections
         if run.config.task == "sgdet" and limit and self._index.detections.max() > limit:
             caveats.append(f"Only the best {limit} detections of an image were used (data.max_detections).")

@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from dbiased_jax.config import loading
 
-SOURCES = ("model.word_vectors", "loss.cogtree_run", "train.warm_start")
+SOURCES = ("model.word_vectors", "loss.cogtree_run", "train.warm_start", "evaluate.zero_shot")
 """These are read once, when a run starts."""
 
 

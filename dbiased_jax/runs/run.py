@@ -2,11 +2,12 @@
 
 import dataclasses
 import functools
+import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from ml_collections import ConfigDict
 
 from dbiased_jax import array_files
@@ -14,7 +15,7 @@ from dbiased_jax.config import checks, loading
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.statistics import Statistics, first_misfit
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import manifests, names, vocabulary_file
+from dbiased_jax.formats import manifests, names, triplet_file, vocabulary_file
 from dbiased_jax.formats.output import open_output
 from dbiased_jax.graphs import Vocabulary
 from dbiased_jax.long_tail import tail_mask
@@ -26,7 +27,8 @@ from dbiased_jax.models.scene_graph_model import SceneGraphModel
 
 _VOCABULARY = "vocabulary.json"
 _STATISTICS = "statistics.npz"
-FILES = MANIFEST, _VOCABULARY, _STATISTICS
+_ZERO_SHOT = "zero-shot.json"
+FILES = MANIFEST, _VOCABULARY, _STATISTICS, _ZERO_SHOT
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Run:
     data_fingerprint: str
     best_balance: float | None = None
     """The balance that was best on held-out validation images, with the weights that were tested last."""
+    zero_shot: Int[np.ndarray, "triplets 3"] | None = None
+    """The list that `evaluate.zero_shot` named."""
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
@@ -66,11 +70,15 @@ class Run:
             manifest.inputs,
             manifest.data_fingerprint,
             manifest.best_balance,
+            triplet_file.read(folder / _ZERO_SHOT, vocabulary) if config.evaluate.zero_shot else None,
         )
 
     def save(self, folder: Path) -> None:
         with open_output(folder / _VOCABULARY, overwrite=True) as file:
             vocabulary_file.write(self.vocabulary, file)
+        if self.zero_shot is not None:
+            with open_output(folder / _ZERO_SHOT, overwrite=True) as file:
+                json.dump(self.zero_shot.tolist(), file)
         array_files.save(folder / _STATISTICS, vars(self.statistics))
         manifest = _Manifest(
             loading.fields(self.config), self.inputs, self.data_fingerprint, self.best_balance

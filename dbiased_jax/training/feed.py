@@ -3,9 +3,6 @@
 import functools
 from collections.abc import Generator
 
-import numpy as np
-from jaxtyping import Int
-
 from dbiased_jax.batch import Batch
 from dbiased_jax.datasets import pipeline
 from dbiased_jax.datasets.index import PerImage
@@ -15,6 +12,7 @@ from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
 from dbiased_jax.runs.run import Run
+from dbiased_jax.training.flips import mirrored_predicates
 
 
 def training_splits(train_on_validation: bool, prepared: PreparedSet) -> list[str]:
@@ -26,7 +24,7 @@ class Feed:
         self._config, self._prepared = run.config, prepared
         data = run.config.data
         self._index = prepared.index(training_splits(data.train_on_validation, prepared))
-        mirrored = _mirrored_predicates(run) if data.flip else None
+        mirrored = mirrored_predicates(run) if data.flip else None
         self._sampler = Sampler(
             run.inputs,
             data.pairs_per_image,
@@ -87,11 +85,3 @@ class Feed:
             steps=steps,
             own=own,
         )
-
-
-def _mirrored_predicates(run: Run) -> Int[np.ndarray, " predicates+1"]:
-    mirrored = np.arange(len(run.vocabulary.predicates) + 1)
-    for swap in run.config.data.flip_swaps:
-        one, other = (run.predicate_id(name, "data.flip_swaps") for name in swap)
-        mirrored[one], mirrored[other] = other, one
-    return mirrored

@@ -16,7 +16,6 @@ from dbiased_jax import hosts
 from dbiased_jax.batch import Batch
 from dbiased_jax.errors import InputError
 from dbiased_jax.jax_runtime import replicate
-from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.progress import progress_bar
 from dbiased_jax.runs.checkpoints import Checkpoints, check_shapes
 from dbiased_jax.runs.run import Run
@@ -25,6 +24,7 @@ from dbiased_jax.training.board import Board
 from dbiased_jax.training.optimizer import Plateau
 from dbiased_jax.training.step import Clock, Scalars, TrainState, make_train_step
 from dbiased_jax.training.stopping import StopRequest
+from dbiased_jax.training.validation import LOG_LIKELIHOOD
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Progress:
 
 class Loop:
     def __init__(
-        self, run: Run, workdir: Path, validate: Callable[[Variables], Scores] | None = None
+        self, run: Run, workdir: Path, validate: Callable[[Variables], dict[str, float]] | None = None
     ) -> None:
         self._run, self._workdir, self._validate = run, workdir, validate
         self._latest, self._best = Checkpoints(workdir, "latest"), Checkpoints(workdir, "best")
@@ -156,17 +156,19 @@ class Loop:
     def _validation(self, variables: Variables) -> None:
         assert self._validate is not None
         config, progress = self._run.config, self.progress
-        metrics, monitor = self._validate(variables).metrics, config.train.monitor
+        metrics, monitor = self._validate(variables), config.train.monitor
         if monitor not in metrics:
             raise InputError(f"config.train.monitor is {monitor!r}. Choose from {', '.join(metrics)}.")
-        shown = list(dict.fromkeys(["R@50", "mR@50", monitor]))
+        shown = list(dict.fromkeys(["R@50", "mR@50", monitor, LOG_LIKELIHOOD]))
         self._record(
             {f"val/{name}": value for name, value in metrics.items()}, tuple(f"val/{name}" for name in shown)
         )
         line = f"Step {progress.step:,}, validation: " + ", ".join(
             f"{name} {metrics[name]:.2f}" for name in shown
         )
-        if progress.best_figure is None or metrics[monitor] > progress.best_figure:
+        likelihoods = dict(progress.history[f"val/{LOG_LIKELIHOOD}"])
+        best = progress.best_figure, likelihoods.get(progress.best_step or 0, -math.inf)
+        if best[0] is None or (metrics[monitor], likelihoods[progress.step]) >= best:
             progress.best_step, progress.best_figure = progress.step, metrics[monitor]
             self._best.save(progress.step, variables=variables)
             line += " (best)"

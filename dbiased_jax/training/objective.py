@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float
@@ -13,7 +14,7 @@ from dbiased_jax.batch import Batch
 from dbiased_jax.graphs import BACKGROUND
 from dbiased_jax.losses.cogtree import TreeLoss, rename_leaves
 from dbiased_jax.losses.cross_entropy import cross_entropy
-from dbiased_jax.losses.dual_biased import DualLogits, dual_biased_loss
+from dbiased_jax.losses.dual_biased import dual_biased_loss
 from dbiased_jax.models.geometry import same_image
 from dbiased_jax.models.scene_graph_model import Relations, Scene
 from dbiased_jax.reductions import DEVICE_AXIS, share_of_mean
@@ -57,7 +58,8 @@ def _as_sampled(relations: Relations, background_share: float) -> Relations:
     if background_share == 1:
         return relations
     shift = math.log(background_share) * (jnp.arange(relations.logits.reweighted.shape[1]) == BACKGROUND)
-    return relations._replace(logits=DualLogits(*(logits + shift for logits in relations.logits)))
+    logits, branches = jax.tree.map(lambda logits: logits + shift, (relations.logits, relations.branches))
+    return relations._replace(logits=logits, branches=branches)
 
 
 def _dual_biased(run: Run, relations: Relations, batch: Batch, weighting: Weighting) -> Losses:

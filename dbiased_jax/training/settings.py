@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import math
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -46,6 +47,15 @@ def plan_run(config: ConfigDict, prepared: PreparedSet, encoder: str | None = No
         data.boxes_only,
         data.max_detections,
     )
+    sees_pixels = inputs.row_shape("features") and any(
+        map(inputs.row_shape, ("feature_map", "pair_features"))
+    )
+    if data.needs_pixels and not sees_pixels and not (data.boxes_only and config.task == "predcls"):
+        raise InputError(
+            f"this config is the paper's model, which reads box and union features, and {prepared.folder} "
+            "lacks them. Prepare the set with --photos or --features. To train another model, "
+            "which sees only what the set has, add --config.data.needs_pixels=false."
+        )
     statistics = prepared.statistics(training_splits(data.train_on_validation, prepared))
     run = Run(config, prepared.vocabulary, statistics, inputs, description.fingerprint)
     feed, counts = Feed(run, prepared), statistics.predicate_counts
@@ -105,7 +115,7 @@ def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: 
     return stored
 
 
-def describe(run: Run) -> str:
+def describe(run: Run, devices: Sequence[Any]) -> str:
     config, loss = run.config, run.config.loss
     tail = f"{run.is_tail.sum()} of {len(run.vocabulary.predicates)} predicates"
     tail += ", as named" if loss.tail else f", with under {loss.tail_threshold:.3g} samples"
@@ -113,6 +123,7 @@ def describe(run: Run) -> str:
     return (
         f"Model: {config.model.encoder}, {config.task}, method {loss.method}\n"
         f"Inputs: {', '.join(run.inputs.row_shapes) or 'labels and boxes only'}\n"
+        f"Devices: {len(devices)} × {devices[0].device_kind} ({devices[0].platform})\n"
         f"Weights: {weights}. Tail: {tail}\n"
         f"Steps: {config.train.steps:,} of {config.train.batch_size} images, "
         f"{config.optimizer.warmup_steps:,} of them warm-up"

@@ -1,5 +1,6 @@
 """How a job starts: as a new run with its first weights, or from the run that its folder holds."""
 
+import dataclasses
 import logging
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from ml_collections import ConfigDict
 
 from dbiased_jax.config import loading
 from dbiased_jax.datasets.store import PreparedSet
+from dbiased_jax.formats import triplet_file
 from dbiased_jax.runs import checkpoints, paths
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training import hierarchy, settings
@@ -23,6 +25,8 @@ def set_up(config: ConfigDict, prepared: PreparedSet, workdir: Path) -> tuple[Ru
     """The run, and its first state unless it resumes. A run that never saved has nothing to protect."""
     if checkpoints.Checkpoints(workdir, "latest").step is not None:
         run, state = settings.resume_run(Run.open(workdir), config, prepared, workdir), None
+        if not config.evaluate.zero_shot:
+            run = dataclasses.replace(run, zero_shot=None)
         asked = loading.fields(config)
         run.config.update_from_flattened_dict({field: asked[field] for field in paths.SOURCES})
     else:
@@ -44,6 +48,9 @@ def set_up(config: ConfigDict, prepared: PreparedSet, workdir: Path) -> tuple[Ru
             variables = jax.device_put(warm_start(state.variables))
             optimizer = jax.jit(make_optimizer(run.config.optimizer).init)(variables["params"])
             state = state._replace(variables=variables, optimizer=optimizer)
+    if config.evaluate.zero_shot:
+        triplets = triplet_file.read(Path(config.evaluate.zero_shot), run.vocabulary)
+        run = dataclasses.replace(run, zero_shot=triplets)
     run.config.data.path = str(prepared.folder)
     paths.make_relative(run.config, workdir)
     return run, state

@@ -108,7 +108,8 @@ def _finished_scores(folder: Path, config: ConfigDict, data: Path | None) -> Sco
     if is_at_hand and store.PreparedSet(source).description.fingerprint != results.data_fingerprint:
         raise InputError(f"it was trained on another data set than {source}. Choose another --workdir.")
     is_as_long = all(asked[field] in (None, stored[field]) for field in comparison.LENGTH)
-    return results.scores if is_as_long else None
+    has_same_list = asked["evaluate.zero_shot"] == stored["evaluate.zero_shot"]
+    return results.scores if is_as_long and has_same_list else None
 
 
 def _biased_weights(job: _Job, workdir: Path, data: Path | None, overrides: Sequence[str]) -> Path:

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +14,20 @@ from dbiased_jax import hosts, jax_runtime
 from dbiased_jax.datasets import generated, store, writer
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
-from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.engine import Engine
-from dbiased_jax.inference.evaluation import Evaluation
 from dbiased_jax.locks import LOCK, sole_writer
 from dbiased_jax.metrics.results import METRICS, OUTCOMES
 from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.runs import checkpoints
-from dbiased_jax.runs.run import FILES, MANIFEST, Run
-from dbiased_jax.runs.weights import WEIGHTS, Variables
+from dbiased_jax.runs.run import FILES, MANIFEST
+from dbiased_jax.runs.weights import WEIGHTS
 from dbiased_jax.training import settings, team
 from dbiased_jax.training.conclusion import conclude
 from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.loop import Loop
 from dbiased_jax.training.start import set_up
 from dbiased_jax.training.step import make_initializer
+from dbiased_jax.training.validation import Validation
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +47,10 @@ def train(
         team.check_folder_is_shared(workdir, LOCK)
         prepared = prepared or _generated_data(config.data.generated_images, workdir / "data")
         run, state = set_up(config, prepared, workdir)
-        logger.info(settings.describe(run))
+        logger.info(settings.describe(run, devices))
         engine = Engine(run, devices[own])
         validates = prepared.has_relations("val") and not run.config.data.train_on_validation
-        loop = Loop(run, workdir, _validator(run, prepared, engine) if validates else None)
+        loop = Loop(run, workdir, Validation(run, prepared, engine) if validates else None)
         start, steps = loop.progress.step, run.config.train.steps
         if start > steps:
             raise InputError(
@@ -73,11 +72,6 @@ def train(
         logger.info("Stopped at step %s: %s.", f"{progress.step:,}", loop.stop_reason)
 
         return conclude(run, prepared, workdir, engine, progress)
-
-
-def _validator(run: Run, prepared: PreparedSet, engine: Engine) -> Callable[[Variables], Scores]:
-    evaluation, decoding = Evaluation(run, prepared, "val"), Decoding.of(run)
-    return lambda variables: evaluation.score(engine.score_pairs(variables, evaluation.examples()), decoding)
 
 
 @contextlib.contextmanager
