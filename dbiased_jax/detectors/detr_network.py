@@ -1,6 +1,6 @@
 """DETR (Carion et al., 2020) as a Flax module, and its parameters from a `transformers` checkpoint."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -30,9 +30,8 @@ Tokens = Float[Array, "batch tokens width"]
 
 
 class DetrConfig(msgspec.Struct, frozen=True):
-    """The part of `config.json` that shapes the network. The literals refuse other variants."""
+    """The part of `config.json` that shapes the network."""
 
-    model_type: Literal["detr"]
     d_model: Positive
     num_queries: Positive
     encoder_layers: Positive
@@ -41,9 +40,6 @@ class DetrConfig(msgspec.Struct, frozen=True):
     decoder_layers: Positive
     decoder_attention_heads: Positive
     decoder_ffn_dim: Positive
-    activation_function: Literal["relu"] = "relu"
-    position_embedding_type: Literal["sine"] = "sine"
-    dilation: bool = False
 
 
 class DetrOutputs(NamedTuple):
@@ -136,11 +132,13 @@ def _sine_positions(cells: Maps, sizes: Sizes) -> Maps:
     return jnp.concatenate(jnp.broadcast_arrays(by_row, by_column), axis=-1)
 
 
-def read_detr(weights: Weights, config: DetrConfig, class_slots: int) -> tuple[DetrNetwork, Params]:
-    if config.dilation:
-        raise weights.mismatch("its config asks for a dilated backbone")
+def read_detr(
+    weights: Weights, config: DetrConfig, class_slots: int, stride_in_1x1: bool
+) -> tuple[DetrNetwork, Params]:
     backbone, width = "model.backbone.conv_encoder.model", config.d_model
-    body, body_params = read_resnet(weights, stem=backbone, body=backbone, epsilon=_EPSILON)
+    body, body_params = read_resnet(
+        weights, stem=backbone, body=backbone, epsilon=_EPSILON, stride_in_1x1=stride_in_1x1
+    )
     return DetrNetwork(body, config, class_slots), {
         "body": body_params,
         "projection": weights.conv("model.input_projection", body.stages[-1].channels, width, 1),

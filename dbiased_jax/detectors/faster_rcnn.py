@@ -46,7 +46,7 @@ class FasterRcnn(Detector):
 
     def __init__(self, path: Path, short_side: int | None = None) -> None:
         weights = Weights(torch_file.read_tensors(path), path, "a Faster R-CNN with a feature pyramid")
-        pyramid, params = rcnn_network.read_pyramid(weights)
+        pyramid, params = rcnn_network.read_pyramid(weights, path.with_name("config.yml"))
         anchors = weights.shape("rpn.head.cls_logits.bias", None)[0]
         self._cell_anchors = [
             weights.tensor(f"rpn.anchor_generator.cell_anchors.{level}", anchors, 4).copy()

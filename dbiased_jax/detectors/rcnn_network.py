@@ -1,6 +1,7 @@
 """Faster R-CNN with a feature pyramid as Flax modules, and their parameters from `model_final.pth`."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -8,11 +9,33 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
 from dbiased_jax.boxes import AnyArray
+from dbiased_jax.detectors.config_file import ConfigFile
 from dbiased_jax.detectors.pooling import ROI_BINS
-from dbiased_jax.detectors.resnet import STRIDES, Maps, ResNet, Sizes, cell_count, conv, inside, read_resnet
+from dbiased_jax.detectors.resnet import (
+    STRIDES,
+    Maps,
+    ResNet,
+    Sizes,
+    cell_count,
+    conv,
+    inside,
+    measure_stage,
+    read_resnet,
+)
 from dbiased_jax.detectors.weights import Params, Weights
+from dbiased_jax.errors import InputError
 
 _BGR_MEAN = np.array([102.9801, 115.9465, 122.7717], np.float32)
+_SUPPORTED = {
+    "INPUT.PIXEL_MEAN": [102.9801, 115.9465, 122.7717],
+    "INPUT.PIXEL_STD": [1, 1, 1],
+    "INPUT.TO_BGR255": True,
+    "MODEL.RESNETS.RES5_DILATION": 1,
+    "MODEL.FPN.USE_RELU": False,
+    "MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO": 2,
+    "MODEL.ROI_BOX_HEAD.POOLER_SCALES": [1 / 4, 1 / 8, 1 / 16, 1 / 32],
+    "MODEL.ROI_HEADS.BBOX_REG_WEIGHTS": [10, 10, 5, 5],
+}
 
 
 def canvas(sizes: Int[AnyArray, "*batch 2"]) -> Int[AnyArray, "*batch 2"]:
@@ -83,9 +106,20 @@ class BoxHead(nn.Module):
         return nn.Dense(self.classes, name="classifier")(features), offsets.reshape(len(pooled), -1, 4)
 
 
-def read_pyramid(weights: Weights) -> tuple[Pyramid, Params]:
+def read_pyramid(weights: Weights, config_path: Path) -> tuple[Pyramid, Params]:
+    # No tensor shows where a stage strides. The reference's ResNets do so early, and its ResNeXts late.
+    groups = measure_stage(weights, "backbone.body.layer1").groups
+    stride_in_1x1 = groups == 1
+    if config_path.exists():
+        config = ConfigFile(config_path)
+        if config.get("MODEL.RESNETS.NUM_GROUPS", int, groups) != groups:
+            raise InputError(f"{config_path} is of another network than the checkpoint. Move one of them.")
+        config.require(_SUPPORTED)
+        stride_in_1x1 = config.get("MODEL.RESNETS.STRIDE_IN_1X1", bool, stride_in_1x1)
     # This code base's frozen batch norm has no epsilon.
-    body, body_params = read_resnet(weights, stem="backbone.body.stem", body="backbone.body", epsilon=0.0)
+    body, body_params = read_resnet(
+        weights, stem="backbone.body.stem", body="backbone.body", epsilon=0.0, stride_in_1x1=stride_in_1x1
+    )
     channels = weights.shape("backbone.fpn.fpn_inner1.bias", None)[0]
     params = {"body": body_params}
     for index, stage in enumerate(body.stages):

@@ -81,13 +81,15 @@ class Bottleneck(nn.Module):
     stage: Stage
     stride: int = 1
     projects: bool = False
+    stride_in_1x1: bool = False
 
     @nn.compact
     def __call__(self, maps: Maps, real: Bool[Array, "batch rows columns 1"]) -> tuple[Maps, None]:
         stage = self.stage
         shortcut = conv("shortcut", stage.channels, 1, self.stride)(maps) if self.projects else maps
-        inner = nn.relu(conv("reduce", stage.inner_channels, 1)(maps)) * real
-        inner = nn.relu(conv("spatial", stage.inner_channels, 3, self.stride, stage.groups)(inner))
+        early, late = (self.stride, 1) if self.stride_in_1x1 else (1, self.stride)
+        inner = nn.relu(conv("reduce", stage.inner_channels, 1, early)(maps)) * real[:, ::early, ::early]
+        inner = nn.relu(conv("spatial", stage.inner_channels, 3, late, stage.groups)(inner))
         return nn.relu(conv("expand", stage.channels, 1)(inner) + shortcut), None
 
 
@@ -96,6 +98,8 @@ class ResNet(nn.Module):
 
     stem_channels: int
     stages: tuple[Stage, ...]
+    stride_in_1x1: bool = False
+    """Whether a stage halves its maps in the first 1 × 1 convolution, as the original ResNet does."""
 
     @nn.compact
     def __call__(self, images: Float[Array, "batch height width 3"], sizes: Sizes) -> list[Maps]:
@@ -103,7 +107,9 @@ class ResNet(nn.Module):
         maps = nn.max_pool(maps * inside(maps, sizes, 2), (3, 3), (2, 2), ((1, 1), (1, 1)))
         levels, stride_before = [], STRIDES[0]
         for index, (stage, stride) in enumerate(zip(self.stages, STRIDES, strict=True)):
-            first = Bottleneck(stage, stride // stride_before, projects=True, name=f"first_{index}")
+            first = Bottleneck(
+                stage, stride // stride_before, True, self.stride_in_1x1, name=f"first_{index}"
+            )
             maps, _ = first(maps, inside(maps, sizes, stride_before))
             rest = scanned(Bottleneck, stage.blocks - 1)(stage, name=f"rest_{index}")
             maps, _ = rest(maps, inside(maps, sizes, stride))
@@ -124,8 +130,12 @@ def scanned(layer: type[nn.Module], count: int) -> type[nn.Module]:
     )
 
 
-def read_resnet(weights: Weights, *, stem: str, body: str, epsilon: float) -> tuple[ResNet, Params]:
+def read_resnet(
+    weights: Weights, *, stem: str, body: str, epsilon: float, stride_in_1x1: bool
+) -> tuple[ResNet, Params]:
     """Depths, widths and groups come from the tensors whose names start with `stem` and `body`."""
+    if stride_in_1x1:
+        weights.note("stride_in_1x1")
     stem_channels = weights.shape(f"{stem}.conv1.weight", None, 3, 7, 7)[0]
     params = {
         "stem": weights.normed_conv(f"{stem}.conv1", f"{stem}.bn1", 3, stem_channels, 7, epsilon=epsilon)
@@ -133,7 +143,7 @@ def read_resnet(weights: Weights, *, stem: str, body: str, epsilon: float) -> tu
     stages, inputs = [], stem_channels
     for index in range(len(STRIDES)):
         layer = f"{body}.layer{index + 1}"
-        stage = _measure_stage(weights, layer)
+        stage = measure_stage(weights, layer)
         shortcut = f"{layer}.0.downsample"
         params[f"first_{index}"] = _read_block(weights, f"{layer}.0", stage, inputs, epsilon) | {
             "shortcut": weights.normed_conv(
@@ -148,10 +158,10 @@ def read_resnet(weights: Weights, *, stem: str, body: str, epsilon: float) -> tu
             ]
         )
         stages.append(stage)
-    return ResNet(stem_channels, tuple(stages)), params
+    return ResNet(stem_channels, tuple(stages), stride_in_1x1), params
 
 
-def _measure_stage(weights: Weights, layer: str) -> Stage:
+def measure_stage(weights: Weights, layer: str) -> Stage:
     inner_channels, group_width, _, _ = weights.shape(f"{layer}.0.conv2.weight", None, None, 3, 3)
     if inner_channels % group_width:
         raise weights.mismatch(f"the groups of {layer}.0.conv2.weight do not divide its channels")

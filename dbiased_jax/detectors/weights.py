@@ -38,6 +38,10 @@ class Weights:
             :16
         ]
 
+    def note(self, setting: str) -> None:
+        """Adds to the digest a setting with which the same tensors give other features."""
+        self._digests[setting] = setting.encode()
+
     def shape(self, name: str, *expected: int | None) -> tuple[int, ...]:
         if name not in self:
             raise self.mismatch(f"{name} is missing")

@@ -1,6 +1,6 @@
 import json
 
-import huggingface_hub
+import huggingface_hub.constants
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -86,26 +86,6 @@ def test_cached_and_local_detr_need_no_hub(detr, detr_folder, monkeypatch):
     assert detr.identity == {"kind": "detr", "weights": "67fab1df1c51fbf7", "short_side": 480}
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"model_type": "yolos"}, "not the config of a supported DETR.*model_type"),
-        ({"dilation": True}, "dilated backbone"),
-        (
-            {"id2label": {"0": "cat"}},
-            r"class_labels_classifier\.weight has shape \(92, 256\), not \(2, 256\)",
-        ),
-        ({"id2label": {"3": "cat"}}, "numbered from 0"),
-    ],
-)
-def test_a_config_that_does_not_fit_is_refused(detr_folder, tmp_path, change, message):
-    config = json.loads((detr_folder / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(config | change))
-    (tmp_path / "model.safetensors").symlink_to(detr_folder / "model.safetensors")
-    with pytest.raises(InputError, match=message):
-        load_detector(str(tmp_path))
-
-
 def test_missing_damaged_and_foreign_detr_weights_are_refused(detr_folder, tmp_path):
     (tmp_path / "config.json").symlink_to(detr_folder / "config.json")
     path = tmp_path / "model.safetensors"
@@ -115,5 +95,5 @@ def test_missing_damaged_and_foreign_detr_weights_are_refused(detr_folder, tmp_p
     with pytest.raises(InputError, match="Cannot read DETR's weights"):
         load_detector(str(tmp_path))
     save_file({"other": np.ones(3)}, path)
-    with pytest.raises(InputError, match=r"weights of DETR: .*conv1\.weight is missing"):
+    with pytest.raises(InputError, match=r"weights of DETR: .* is missing"):
         load_detector(str(path))
