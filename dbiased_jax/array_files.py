@@ -1,7 +1,6 @@
 """Named arrays as `.npz` files, which hold no pickles."""
 
 import contextlib
-import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
+from dbiased_jax import atomic
 from dbiased_jax.errors import InputError
 
 MAX_BYTES = 2**31 - 1
@@ -23,19 +23,8 @@ class Header(NamedTuple):
 
 def save(path: Path, arrays: Mapping[str, Any], compress: bool = True) -> None:
     """Writes the file whole or not at all."""
-    partial = path.with_name(f"{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            (np.savez_compressed if compress else np.savez)(file, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        error.filename = str(path)  # A full disk names no file.
-        raise
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
+    with atomic.write_file(path) as file:
+        (np.savez_compressed if compress else np.savez)(file, **arrays)
 
 
 def load(path: Path) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import jax
 import platformdirs
 
-from dbiased_jax import compilation_cache
+from dbiased_jax import compilation_cache, hosts
 from dbiased_jax.reductions import DEVICE_AXIS
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
@@ -21,7 +21,8 @@ Tree = TypeVar("Tree")
 @functools.cache
 def tune() -> None:
     """Leaves alone whatever the user has set through JAX's or glibc's own variables."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    # Only host 0 writes the cache. It would skip a compilation in which GPU hosts wait for each other.
+    if jax.config.values["jax_compilation_cache_dir"] is None and not os.environ.get(hosts.COORDINATOR):
         folder = platformdirs.user_cache_path("dbiased-jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -31,5 +31,6 @@ def as_interrupt() -> Iterator[None]:
     try:
         yield
     finally:
-        sys.unraisablehook = earlier_hook
+        if sys.unraisablehook is repeat_lost_interrupt:  # One that the verb has set may be needed until exit.
+            sys.unraisablehook = earlier_hook
         signal.signal(signal.SIGTERM, earlier)

@@ -1,7 +1,6 @@
 """A run's Orbax checkpoints. They hold NumPy arrays, so they restore on any number of devices."""
 
 import contextlib
-import errno
 import functools
 import hashlib
 import logging
@@ -16,7 +15,7 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from dbiased_jax import hosts
+from dbiased_jax import atomic, hosts
 from dbiased_jax.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ FOLDER = "checkpoints"
 CHECKSUMS = "SHA256SUMS"
 """As `sha256sum` writes them. Orbax does not notice a flipped bit in an array."""
 _PARTIAL = ".partial"
-_WRITE_FAILURES = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+_WRITE_FAILURES = [os.strerror(code) for code in atomic.OUT_OF_ROOM]
 
 
 class Checkpoints:
@@ -63,8 +62,7 @@ class Checkpoints:
                 with ocp.CheckpointManager(scratch, options=options) as manager:
                     manager.save(step, args=ocp.args.Composite(**arguments), force=True)
                 _seal(scratch / str(step))
-                (scratch / str(step)).rename(self._folder / str(step))
-                _sync(self._folder)
+                atomic.publish_folder(scratch / str(step), self._folder / str(step))
         except Exception as error:  # Orbax and TensorStore raise many types, plain Exception among them.
             raise InputError(
                 f"cannot write the checkpoint of step {step:,} in {self._folder}: {_cause(error)}. "
@@ -121,6 +119,7 @@ def _this_host_alone() -> Any:
 def _quiet_failed_writes() -> None:
     """Besides raising the error, Orbax prints a traceback for each of its threads and unfinished writes."""
     logging.getLogger("absl").addFilter(lambda line: "_SignalingThread.run() raised" not in str(line.msg))
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     report = sys.unraisablehook
 
     def report_others(unraisable: Any) -> None:
@@ -131,15 +130,11 @@ def _quiet_failed_writes() -> None:
 
 
 def _seal(folder: Path) -> None:
-    """Adds the checksums, and waits for the disk, so that not even a power cut leaves half a checkpoint."""
     # Orbax needs only that these files exist, and writes the folder's absolute path into them.
     for marker in folder.rglob("commit_success.txt"):
         marker.write_bytes(b"")
-    (folder / CHECKSUMS).write_text(
-        "".join(f"{digest}  {name}\n" for name, digest in _digests(folder, "*").items()), encoding="utf-8"
-    )
-    for path in [*folder.rglob("*"), folder]:
-        _sync(path)
+    lines = "".join(f"{digest}  {name}\n" for name, digest in _digests(folder, "*").items())
+    (folder / CHECKSUMS).write_bytes(lines.encode())
 
 
 def _verify(folder: Path, item: str) -> None:
@@ -161,17 +156,6 @@ def _digests(folder: Path, items: str) -> dict[str, str]:
         with path.open("rb") as file:
             digests[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
     return digests
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
-            raise
-    finally:
-        os.close(descriptor)
 
 
 def _cause(error: BaseException) -> str:

@@ -3,6 +3,7 @@
 Children are forked from a server that has imported this module, which saves each of them several seconds.
 """
 
+import asyncio
 import atexit
 import contextlib
 import ctypes
@@ -21,6 +22,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import tensorstore
 from tqdm import tqdm
 
 from dbiased_jax import hosts
@@ -69,7 +71,8 @@ class Child:
         with self._folder as folder:
             out, err, events = (Path(folder, name).read_text() for name in ("out", "err", "events"))
         assert self._process.exitcode is not None, f"the child hangs:\n{err}"
-        return Ending(self._process.exitcode, out, err, [json.loads(line) for line in events.splitlines()])
+        whole = events.split("\n")[:-1]  # A full disk may cut the last line short.
+        return Ending(self._process.exitcode, out, err, [json.loads(line) for line in whole])
 
 
 def alone(*arguments, **options):
@@ -162,8 +165,24 @@ def _internet_addresses():
                 opened.detach()
 
 
+def _fill_the_disk():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))
+    atexit.register(_end_a_write_late)
+
+
+def _end_a_write_late():
+    """After one write has failed, Orbax closes the event loop that the others will report to."""
+    promise, write = tensorstore.Promise.new()
+    loop = asyncio.new_event_loop()
+    waiting = asyncio.ensure_future(write, loop=loop)
+    loop.run_until_complete(asyncio.sleep(0))
+    loop.close()
+    promise.set_result(None)
+    del waiting
+
+
 _ACTIONS = {
     "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
     "terminate": lambda: os.kill(os.getpid(), signal.SIGTERM),
-    "fill the disk": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500)),
+    "fill the disk": _fill_the_disk,
 }

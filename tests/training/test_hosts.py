@@ -57,6 +57,22 @@ def test_a_job_that_is_half_described_is_refused(join, values):
         join(*values)
 
 
+@pytest.mark.parametrize("job", [{}, {hosts.COORDINATOR: "127.0.0.1:1", hosts.COUNT: "2", hosts.INDEX: "0"}])
+def test_only_a_host_that_works_alone_keeps_compiled_programs(tmp_path, job):
+    """Only host 0 would fill its cache, and then skip a compilation in which the others wait for it."""
+    program = """
+from dbiased_jax import hosts
+from dbiased_jax.cli.main import main
+hosts.initialize = lambda: None
+main(["evaluate", "--workdir", "missing"])
+import jax
+print(jax.config.jax_compilation_cache_dir)
+"""
+    environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+    folder = python("-c", program, env=environment | job | {"HOME": str(tmp_path)}).strip()
+    assert folder == "None" if job else folder.startswith(str(tmp_path))
+
+
 def test_arrays_arrive_bit_for_bit_in_a_job_that_the_caller_has_started():
     program = """
 import jax, numpy as np, sys

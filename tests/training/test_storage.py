@@ -1,6 +1,10 @@
 """Checkpoints, records and compiled programs that are damaged on disk."""
 
+import errno
+import fcntl
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +53,26 @@ def test_a_checkpoint_without_checksums_loads_with_a_warning(saved, tmp_path, mo
     monkeypatch.setattr("dbiased_jax.runs.checkpoints.logger.warning", lambda *line: warnings.append(line))
     np.testing.assert_equal(Checkpoints(copy, "latest").restore("variables"), ITEMS["variables"])
     assert len(warnings) == 1
+
+
+def test_a_checkpoint_is_saved_and_synced_under_the_rules_of_windows(tmp_path, monkeypatch):
+    def open_no_folder(path, *arguments, **options):
+        if Path(path).is_dir():
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return open_any(path, *arguments, **options)
+
+    def sync_only_for_writers(descriptor):
+        if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise OSError(errno.EBADF, "Bad file descriptor")
+        synced.add(os.fstat(descriptor).st_ino)
+
+    open_any, synced = os.open, set()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", open_no_folder)
+        patch.setattr(os, "fsync", sync_only_for_writers)
+        Checkpoints(tmp_path, "latest").save(7, **ITEMS)
+    np.testing.assert_equal(Checkpoints(tmp_path, "latest").restore("variables"), ITEMS["variables"])
+    assert {path.stat().st_ino for path in tmp_path.glob("*/latest/7/**/*") if path.is_file()} <= synced
 
 
 @pytest.mark.parametrize("fault", ["is damaged", "is cut short", "cannot be read"])
