@@ -1,8 +1,10 @@
 import io
 import struct
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
@@ -48,7 +50,7 @@ def test_every_kind_of_photo_becomes_8_bit_rgb(tmp_path, name, mode, colour, exp
     np.testing.assert_array_equal(loaded, np.full((*size[::-1], 3), expected, np.uint8), strict=True)
 
 
-@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "TIFF", "WEBP", "AVIF"])
 @pytest.mark.parametrize("orientation", range(10))
 def test_orientation_is_applied_once_to_pixels_and_size(tmp_path, image_format, orientation):
     path = tmp_path / "photo"
@@ -58,6 +60,57 @@ def test_orientation_is_applied_once_to_pixels_and_size(tmp_path, image_format, 
     np.testing.assert_array_equal(photos.load(path), expected)
     assert photos.upright_size(path) == expected.shape[1::-1]
     assert photos.upright_size(path) == ((24, 40) if 5 <= orientation <= 8 else (40, 24))
+
+
+@pytest.mark.parametrize("image_format", ["PNG", "TIFF"])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("orientation", range(10))
+def test_ignoring_exif_gives_the_stored_pixels(tmp_path, image_format, mode, orientation):
+    image, path = Image.fromarray(PIXELS).convert(mode), tmp_path / "photo"
+    image.save(path, image_format, exif=exif_with(orientation))
+    np.testing.assert_array_equal(photos.load(path, ignore_exif=True), image.convert("RGB"))
+    assert photos.upright_size(path, ignore_exif=True) == (40, 24)
+
+
+@pytest.mark.parametrize("image_format", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("ignore_exif", [False, True])
+def test_an_opened_image_equals_its_file(tmp_path, image_format, ignore_exif):
+    (tmp_path / "photo").write_bytes(encoded(image_format, exif=exif_with(6)))
+    with (tmp_path / "photo").open("rb") as file:
+        found = photos.from_memory(Image.open(file), ignore_exif)
+    np.testing.assert_array_equal(found, photos.load(tmp_path / "photo", ignore_exif))
+
+
+@pytest.mark.parametrize("mode", Image.MODES)
+def test_an_image_of_any_mode_keeps_its_brightness(mode):
+    grey = Image.new("L", (5, 3), 102)
+    if mode.startswith("I;16"):
+        image = Image.frombytes(mode, grey.size, bytes([102]) * 30)
+    else:
+        image = grey.convert("LA" if mode in ("La", "PA") else "RGB").convert(mode, dither=Image.Dither.NONE)
+    expected = np.full((3, 5, 3), 0 if mode == "1" else 102)
+    np.testing.assert_allclose(photos.from_memory(image), expected, atol=1)
+
+
+def test_heic_is_read_upright_or_names_its_missing_reader(tmp_path, monkeypatch):
+    image, path = Image.new("RGB", (96, 64), "black"), tmp_path / "IMG_1.HEIC"
+    image.paste("white", (0, 0, 48, 32))
+    pillow_heif.from_pillow(image).save(path, exif=exif_with(6).tobytes())
+    assert (photos.find(tmp_path), photos.upright_size(path)) == ([path], (64, 96))
+    corners = photos.load(path)[[0, 0, -1, -1], [0, -1, 0, -1], 0]
+    np.testing.assert_allclose(corners, [0, 255, 0, 0], atol=8)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(InputError, match=r"IMG_1\.HEIC: it is damaged"):
+        photos.load(path)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match="pip install pillow-heif"):
+        photos.load(path)
+
+
+def test_a_damaged_avif_is_named(tmp_path):
+    (tmp_path / "cut.avif").write_bytes(encoded("AVIF")[:-200])
+    with pytest.raises(InputError, match=r"cut\.avif: it is damaged"):
+        photos.load(tmp_path / "cut.avif")
 
 
 def test_broken_exif_is_ignored(tmp_path):

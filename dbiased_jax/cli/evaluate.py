@@ -6,6 +6,7 @@ from pathlib import Path
 from dbiased_jax import hosts
 from dbiased_jax.cli import score_options
 from dbiased_jax.graphs import SPLITS
+from dbiased_jax.input_guard import SET_FILES, files_below, refuse_inputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @hosts.together()
 def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.inference.evaluation import evaluate
+    from dbiased_jax.runs.run import Run
 
+    if arguments.json and not arguments.data:
+        trained_on = arguments.workdir / Run.open(arguments.workdir).config.data.path
+        refuse_inputs([arguments.json], files_below(trained_on, SET_FILES))
     options = {
         name: vars(arguments)[name] for name in ("checkpoint", "balance", "frontier", "prior", "zero_shot")
     }

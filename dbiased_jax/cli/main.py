@@ -10,9 +10,10 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from dbiased_jax.cli import termination
+from dbiased_jax.cli import path_checks, termination
 from dbiased_jax.errors import InputError
 from dbiased_jax.progress import BarAwareHandler
+from dbiased_jax.version import VERSION
 
 VERBS = {
     "prepare": "turn annotations, and photos or features, into a prepared set",
@@ -30,6 +31,7 @@ INTERRUPTED = 130
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="dbiased", description="Scene graph generation with DBiased-P.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {VERSION}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
     for name, summary in VERBS.items():
         verb_parser = verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -53,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.propagate = False
     try:
         with termination.as_interrupt():
+            path_checks.refuse_addresses(arguments)
+            path_checks.protect_inputs(arguments)
             return arguments.run(arguments) or 0
     except (InputError, OSError) as error:
         print(f"dbiased {arguments.verb}: {error}", file=sys.stderr)

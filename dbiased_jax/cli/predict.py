@@ -1,15 +1,16 @@
 """`predict`: photos, folders or graph lines in; graph lines out."""
 
 import argparse
+import itertools
 import logging
 from pathlib import Path
 
 from dbiased_jax import photos
 from dbiased_jax.cli import score_options
-from dbiased_jax.errors import InputError
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.formats.output import open_output
-from dbiased_jax.inference.selection import READABLE, SCORABLE
+from dbiased_jax.inference.selection import READABLE, SCORABLE, Selection
+from dbiased_jax.input_guard import refuse_inputs
 from dbiased_jax.progress import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dbiased_jax.inference.files import InputFiles, drawing_paths
+    from dbiased_jax.inference.files import InputFiles, drawing_paths, listing
     from dbiased_jax.inference.predictor import Predictor
     from dbiased_jax.reports.drawing import draw
 
@@ -52,12 +53,14 @@ def run(arguments: argparse.Namespace) -> int:
             min_score=arguments.min_score,
         )
         inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features)
-        photo_paths = {path.resolve() for _, path in inputs.jobs if path}
-        is_for_reading = (photo_paths or arguments.draw) and not arguments.full
-        selection = (READABLE if is_for_reading else SCORABLE).changed(arguments.top_k, arguments.threshold)
+        photo_paths = [path for _, path in inputs.jobs if path]
+        is_shown = bool(photo_paths or arguments.draw)
+        selection = Selection.choose(is_shown, arguments.full, arguments.top_k, arguments.threshold)
         drawings = drawing_paths(inputs.ids, arguments.draw, arguments.overwrite) if arguments.draw else {}
-        if photo_paths & {path.resolve() for path in drawings.values()}:
-            raise InputError("a drawing would replace one of the photos. Choose another --draw folder.")
+        refuse_inputs(
+            filter(None, [arguments.out, *drawings.values()]),
+            itertools.chain(photo_paths, predictor.files(), arguments.inputs),
+        )
         if drawings:
             arguments.draw.mkdir(parents=True, exist_ok=True)
         requests = progress_bar("Predicting", len(inputs.jobs), "image", inputs.requests(), leave=False)
@@ -67,15 +70,16 @@ def run(arguments: argparse.Namespace) -> int:
                 draw(
                     graph,
                     predictor.vocabulary,
-                    photos.load(request.photo) if request.photo else None,
+                    photos.load(request.photo, graph.ignore_exif) if request.photo else None,
                     drawings[graph.id],
                 )
 
     if left_out := predictor.perception.left_out:
-        listing = ", ".join(f"{name} ({count})" for name, count in left_out.most_common())
-        logger.warning("Left out, as the model does not know these classes: %s.", listing)
+        logger.warning("Left out, as the model does not know these classes: %s.", listing(left_out))
+    if inputs.skipped:
+        logger.warning("Skipped, beside the photos: %s.", listing(inputs.skipped))
     if inputs.failures:
         logger.error(
-            "%d of %d photos could not be read. The others are done.", inputs.failures, len(inputs.jobs)
+            "%d of %d photos could not be used. The others are done.", inputs.failures, len(inputs.jobs)
         )
     return 1 if inputs.failures else 0

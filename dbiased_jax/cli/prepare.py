@@ -4,8 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
-from dbiased_jax.cli import shard_option, source_options
-from dbiased_jax.datasets import writer
+from dbiased_jax.cli import path_checks, shard_option, source_options
+from dbiased_jax.datasets import store, writer
 from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.datasets.parts import FeatureSource
 from dbiased_jax.errors import InputError
@@ -13,6 +13,7 @@ from dbiased_jax.formats import detections
 from dbiased_jax.formats.completion import complete
 from dbiased_jax.formats.summary import summarise
 from dbiased_jax.graphs import GraphSet
+from dbiased_jax.input_guard import refuse_inputs
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +55,8 @@ def run(arguments: argparse.Namespace) -> None:
         )
     is_generic = arguments.format in ("graphs", "coco")
     out = arguments.out or Path("data", arguments.source.resolve().stem if is_generic else arguments.format)
+    if (out / store.MANIFEST).exists():  # Any other folder is never replaced.
+        refuse_inputs([out], path_checks.inputs_of(arguments))
     writer.check_destination(out, arguments.overwrite)
     as_read = source_options.read(arguments)
     graph_set = complete(as_read)

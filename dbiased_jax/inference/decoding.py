@@ -101,6 +101,11 @@ class Decoding:
         return cls()
 
     @classmethod
+    def for_reading(cls, run: Run, balance: Balance | None = None) -> "Decoding":
+        """The likeliest predicates, unless the user gives a `balance`. Use it through `shares`."""
+        return cls.of(run, 0 if balance is None and run.has_posterior else balance)
+
+    @classmethod
     def _balanced(cls, run: Run, balance: float) -> "Decoding":
         """Undoes the class weights, and ranks by the expected gain in (1 - balance) R + balance mR."""
         weights = run.class_weights ** {"reweighted": 1, "joined": 0.5, "unweighted": 0}[run.classifier]
@@ -108,6 +113,12 @@ class Decoding:
 
     def __call__(self, scores: PairScores) -> PairScores:
         return dataclasses.replace(scores, probabilities=self.weigh(self.normalise(scores.probabilities)))
+
+    def shares(self, scores: PairScores) -> PairScores:
+        """Chooses the same predicates as a call, but each pair's scores and its background sum to 1."""
+        posterior = self.normalise(scores.probabilities)
+        weighed = np.column_stack([posterior[:, BACKGROUND], self.weigh(posterior)[:, 1:]])
+        return dataclasses.replace(scores, probabilities=weighed / weighed.sum(axis=1, keepdims=True))
 
     def normalise(self, probabilities: Probabilities) -> Probabilities:
         if self.factors is None:

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-from pathlib import Path
 
 import numpy as np
 
@@ -15,11 +14,44 @@ from dbiased_jax.detectors.loading import load_detector
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin, ImageFeatures, class_probabilities
 from dbiased_jax.formats.completion import box_extent
-from dbiased_jax.formats.validation import refuse_fractions
 from dbiased_jax.graphs import BACKGROUND, SceneGraph, Vocabulary
 from dbiased_jax.inference.class_mapping import map_classes
 from dbiased_jax.photos import Photo
 from dbiased_jax.runs.run import Run
+
+_STRETCH = 0.01
+"""By how much the proportions of a photo and of its stated size may differ."""
+
+
+def box_outside(graph: SceneGraph, size: tuple[int, int]) -> str | None:
+    """Names a box of which clipping would leave nothing. Real annotations often cross the border."""
+    is_outside = ((graph.boxes[:, :2] >= size) | (graph.boxes[:, 2:] < 0)).any(axis=1)
+    if not is_outside.any():
+        return None
+    row = is_outside.argmax()
+    corners = ", ".join(f"{value:g}" for value in graph.boxes[row])
+    return (
+        f"objects[{row}].box: ({corners}) lies wholly outside the image of {size[0]} × {size[1]} pixels. "
+        "Give the width and height that the boxes refer to, or remove the box."
+    )
+
+
+def _refuse_other_shape(graph: SceneGraph, photo: Photo) -> None:
+    """The boxes may refer to an evenly resized copy, whose sides were rounded."""
+    height, width = photo.shape[:2]
+    stated_width, stated_height = graph.size or (width, height)
+    rounding = max(width + height, stated_width + stated_height)
+    if abs(width * stated_height - height * stated_width) > max(rounding, _STRETCH * width * stated_height):
+        is_turned = (width > height) != (stated_width > stated_height)
+        raise InputError(
+            f"image {graph.id!r}: the photo has {width} × {height} pixels, and is no resized copy of the "
+            f"stated {stated_width} × {stated_height}. Check the photo, and the width and height."
+            + (
+                " If the boxes refer to the photo before its EXIF turn, set ignore_exif."
+                if is_turned and not graph.ignore_exif
+                else ""
+            )
+        )
 
 
 class Perception:
@@ -56,10 +88,12 @@ class Perception:
 
     @staticmethod
     def framed(graph: SceneGraph, photo: Photo | None) -> SceneGraph:
-        """With the size and the clipped boxes that `prepare` would give it."""
-        if len(graph.boxes) > 1:
-            refuse_fractions([graph], Path(graph.id))
+        """With the size and the clipped boxes that `prepare` would give it. Refuses what does not fit."""
+        if photo is not None:
+            _refuse_other_shape(graph, photo)
         size = graph.size or (box_extent(graph) if photo is None else (photo.shape[1], photo.shape[0]))
+        if problem := box_outside(graph, size):
+            raise InputError(f"image {graph.id!r}, {problem}")
         return dataclasses.replace(graph, size=size, boxes=boxes.clip(graph.boxes, *size))
 
     def of_boxes(self, graph: SceneGraph, photo: Photo | None) -> Example:

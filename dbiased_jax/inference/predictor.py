@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,18 +12,22 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from PIL import Image
 
-from dbiased_jax import jax_runtime, photos
+from dbiased_jax import input_guard, jax_runtime, photos
 from dbiased_jax.datasets.packing import pack
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import graph_lines
+from dbiased_jax.formats.validation import refuse_fractions
 from dbiased_jax.graphs import SceneGraph
 from dbiased_jax.inference import forward
 from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.engine import Engine
+from dbiased_jax.inference.export import reading_balance
 from dbiased_jax.inference.perception import Perception
-from dbiased_jax.inference.selection import READABLE, SCORABLE, Selection, drop_weak_objects
+from dbiased_jax.inference.selection import SCORABLE, Selection, drop_weak_objects
+from dbiased_jax.local_paths import local_path
 from dbiased_jax.metrics.frontier import Balance
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
@@ -61,7 +66,7 @@ class Predictor:
         workdir: A run folder or an export. By default, the bundled model trained on VRD.
         detector: "detr", a folder with its files, or a Faster R-CNN's checkpoint. It is loaded on first use.
         balance: From 0, the likeliest predicates, to 1, the best mean recall; or "auto", the value that
-            was best on validation. By default, as the run decodes.
+            was best on validation. By default, 0 in graphs for reading, and the run's own in the others.
         min_score: A detected object needs this score, or in SGCls and SGDet a relation, to be listed.
     """
 
@@ -77,20 +82,26 @@ class Predictor:
         if not 0 <= self._min_score <= 1:
             raise InputError(f"the least object score is {min_score}; it must be from 0 to 1.")
         jax_runtime.tune()
-        folder = BUNDLED_MODEL if workdir is None else Path(workdir)
+        folder = BUNDLED_MODEL if workdir is None else local_path(workdir, "workdir")
+        self._folder = folder.absolute()
+        self._detector = local_path(detector, "detector").expanduser().absolute() if detector else None
         self.run = Run.open(folder)
         self.vocabulary = self.run.vocabulary
         self.perception = Perception(self.run, os.fspath(detector) if detector else None, self._min_score)
         self._engine = Engine(self.run, jax.local_devices()[:1])
         self._variables = self._engine.place(load_variables(folder, self.run))
         self._decoding = Decoding.of(self.run, balance)
+        self._reading = Decoding.for_reading(
+            self.run, reading_balance(folder) if balance is None else balance
+        )
 
     def __call__(
         self,
-        photo: PathLike | photos.Photo | None = None,
+        photo: PathLike | Image.Image | np.ndarray | None = None,
         objects: Sequence[Mapping[str, Any]] | None = None,
         *,
-        size: tuple[int, int] | None = None,
+        size: Sequence[int] | np.ndarray | None = None,
+        ignore_exif: bool = False,
         full: bool = False,
         top_k: int | None = None,
         threshold: float | None = None,
@@ -100,9 +111,10 @@ class Predictor:
         """One graph line, as a dict.
 
         Args:
-            photo: A path, or RGB pixels as uint8 of shape (height, width, 3).
+            photo: A path, a PIL image, or uint8 pixels: (height, width, 3) for RGB, (height, width) for grey.
             objects: Your own boxes, as `{"label": "cat", "box": [x1, y1, x2, y2]}`, with any "score".
             size: Width and height of the image that `objects` refer to, if that is not the photo.
+            ignore_exif: Takes the photo's pixels as stored, whatever turn its EXIF tag asks for.
             full: The graph for scoring that boxes alone get, also with a photo or a drawing.
             top_k: Most relations. By default 10 for a photo or a drawing, else 100.
             threshold: The least product of a relation's three scores. By default 0 for boxes alone; otherwise
@@ -110,35 +122,61 @@ class Predictor:
             embeddings: Adds a NumPy array under "embedding" to each object and relation.
             draw: Where to write a PNG of the boxes and the graph.
         """
-        image_id, pixels = "image", photo
         if isinstance(photo, str | os.PathLike):
-            image_id, pixels = photo_id(Path(photo)), photos.load(Path(photo))
-        assert pixels is None or not isinstance(pixels, str | os.PathLike)
-        pixels = None if pixels is None else np.asarray(pixels)
+            path = local_path(photo, "photo")
+            image_id, pixels, photo_files = photo_id(path), photos.load(path, ignore_exif), [path]
+        else:
+            image_id, pixels = "image", None if photo is None else photos.from_memory(photo, ignore_exif)
+            photo_files = [Path(os.fsdecode(getattr(photo, "filename", None) or os.devnull))]
+        if draw is not None:
+            input_guard.refuse_inputs([local_path(draw, "draw")], itertools.chain(photo_files, self.files()))
         if objects is not None:
-            record = {
-                "id": image_id,
-                "objects": objects,
-                **dict(zip(("width", "height"), size or (), strict=False)),
-            }
-            given = graph_lines.from_record(record, self.perception.given_vocabulary, self.on_unknown)
-            request = self.request(given, pixels)
+            request = self.request(self._given(image_id, objects, size), pixels)
         elif pixels is not None:
             request = Request(self.perception.of_photo(image_id, pixels))
         else:
             raise InputError("give a photo, objects, or both.")
-        selection = SCORABLE if full or (pixels is None and draw is None) else READABLE
-        [prediction] = self.predict([request], selection.changed(top_k, threshold))
+        selection = Selection.choose(pixels is not None or draw is not None, full, top_k, threshold)
+        [prediction] = self.predict([request], selection)
         if draw is not None:
             from dbiased_jax.reports import drawing
 
             drawing.draw(prediction.graph, self.vocabulary, pixels, Path(draw))
-        result = graph_lines.to_record(prediction.graph, self.vocabulary)
+        result = graph_lines.to_record(
+            dataclasses.replace(prediction.graph, ignore_exif=ignore_exif), self.vocabulary
+        )
         if embeddings:
             for field, vectors in zip(("objects", "relations"), self._embeddings(prediction), strict=True):
                 for entry, vector in zip(result[field], vectors, strict=True):
                     entry["embedding"] = vector
         return result
+
+    def _given(
+        self, image_id: str, objects: Sequence[Mapping[str, Any]], size: Sequence[int] | np.ndarray | None
+    ) -> SceneGraph:
+        if self.on_unknown and isinstance(objects, Sequence):
+            objects = [
+                {**entry, "label": "any"} if isinstance(entry, Mapping) else entry for entry in objects
+            ]
+        record: dict[str, Any] = {"id": image_id, "objects": objects}
+        if size is not None:
+            sides = np.asarray(size)
+            if (
+                sides.shape != (2,)
+                or sides.dtype.kind not in "iuf"
+                or not all(float(side).is_integer() for side in sides)
+            ):
+                raise InputError(f"size is {size!r}. Give (width, height), in whole pixels.")
+            record["width"], record["height"] = map(int, sides)
+        given = graph_lines.from_record(record, self.perception.given_vocabulary, self.on_unknown)
+        refuse_fractions([given], "objects")
+        return given
+
+    def files(self) -> Iterator[Path]:
+        """Those of the model and its detector, which no output may replace."""
+        yield from input_guard.files_below(self._folder, input_guard.RUN_FILES)
+        if self._detector:
+            yield from input_guard.detector_files(str(self._detector))
 
     @property
     def on_unknown(self) -> graph_lines.OnUnknown | None:
@@ -147,8 +185,6 @@ class Predictor:
         return (lambda kind, name: 1) if ignores_labels else None
 
     def request(self, given: SceneGraph, pixels: photos.Photo | None) -> Request:
-        if pixels is not None:  # A model of boxes alone shows them to no detector, which would check.
-            photos.checked_size(pixels)
         example = self.perception.of_boxes(given, pixels)
         return Request(
             example, given if pixels is None else dataclasses.replace(given, size=example.graph.size)
@@ -164,8 +200,9 @@ class Predictor:
                 yield request.example
 
         task = self.run.config.task
+        decode = self._reading.shares if selection.for_reading else self._decoding
         for example, scores in self._engine.score_pairs(self._variables, examples()):
-            request, scores = waiting.popleft(), self._decoding(scores)
+            request, scores = waiting.popleft(), decode(scores)
             source = request.given or example.graph
             if task == "sgdet" and len(scores.labels) < len(example.features.arrays()["detection_boxes"]):
                 logger.warning(

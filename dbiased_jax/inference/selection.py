@@ -18,18 +18,29 @@ class Selection:
     """Whether (a, b) and (b, a) may both appear. For a reader, the second mostly repeats the first."""
     share_of_best: float = 0.0
     """The least score, as a share of the image's best. Models differ too much in scale for one threshold."""
+    for_reading: bool = False
+    """Whether to decode for a reader, and not as `evaluate` does."""
 
     def __post_init__(self) -> None:
         if self.top_k < 0 or not 0 <= self.threshold <= 1:
             raise InputError("top-k must be at least 0, and the threshold from 0 to 1.")
 
-    def changed(self, top_k: int | None, threshold: float | None) -> "Selection":
-        return Selection(
-            self.top_k if top_k is None else top_k,
-            self.threshold if threshold is None else threshold,
-            self.both_directions,
-            self.share_of_best if threshold is None else 0.0,
+    @staticmethod
+    def choose(is_shown: bool, full: bool, top_k: int | None, threshold: float | None) -> "Selection":
+        """`is_shown` says that there is a photo or a drawing. The rest are the user's options."""
+        default = READABLE if is_shown and not full else SCORABLE
+        chosen = dataclasses.replace(
+            default,
+            top_k=default.top_k if top_k is None else top_k,
+            threshold=default.threshold if threshold is None else threshold,
+            share_of_best=default.share_of_best if threshold is None else 0.0,
         )
+        return dataclasses.replace(chosen, for_reading=chosen.cuts and not full)
+
+    @property
+    def cuts(self) -> bool:
+        """Whether a graph may lack a relation that a recall would count."""
+        return self.top_k < SCORABLE.top_k or self.threshold > 0 or not self.both_directions
 
     def graph(self, source: SceneGraph, scores: PairScores) -> SceneGraph:
         relations, probabilities = top_relations(scores, 2 * self.top_k, self.threshold)
@@ -45,10 +56,11 @@ class Selection:
             object_scores=scores.object_scores,
             relations=relations[rows[: self.top_k]],
             relation_scores=probabilities[rows[: self.top_k]],
+            cut=self.cuts,
         )
 
 
-READABLE = Selection(top_k=10, threshold=0.02, both_directions=False, share_of_best=0.2)
+READABLE = Selection(top_k=10, threshold=0.02, both_directions=False, share_of_best=0.2, for_reading=True)
 SCORABLE = Selection(top_k=100, threshold=0.0, both_directions=True)
 """All that the graph-constrained metrics look at."""
 

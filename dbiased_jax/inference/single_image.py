@@ -72,11 +72,13 @@ def _is_valid(run: Run, image: Arrays) -> Bool[Array, ""]:
         (count >= 0) & (count <= corners.shape[0]),
         ((size >= 1) & (size <= MAX_SIDE)).all(),
         in_all(corners[:, 2:] >= corners[:, :2]),
-        # Fractions of the image, by the rule of `validation.refuse_fractions`.
+        # Fractions of the image, which the predictor refuses too.
         (count < 2) | ~in_all(corners < 2),
         *(in_all(jnp.abs(image[name]) <= MAX_SIDE) for name in ("boxes", "class_boxes") if name in image),
         *(in_all(jnp.isfinite(image[name])) for name in ("features", "logits") if name in image),
     ]
+    if run.config.task != "sgdet":
+        checks.append(in_all((corners[:, :2] < size) & (corners[:, 2:] >= 0)))
     if (labels := image.get("labels")) is not None:
         checks.append(in_all((labels >= 1) & (labels <= len(run.vocabulary.objects))))
     if (features := image.get("pair_features")) is not None:

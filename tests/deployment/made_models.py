@@ -97,6 +97,8 @@ def predicted(folder, examples):
     seen = []
 
     class Recorder:
+        for_reading = False
+
         def graph(self, source, scores):
             seen.append(scores)
             return SCORABLE.graph(source, scores)

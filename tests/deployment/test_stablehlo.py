@@ -162,6 +162,7 @@ def test_boxes_are_resized_clipped_ordered_and_ranked_as_the_predictor_does(expo
         ("boxes", (1, 2), np.inf),
         ("boxes", (1, 2), 29),
         ("boxes", slice(3), [0.1, 0.2, 0.5, 0.9]),
+        ("boxes", 1, [340, 20, 400, 90]),
         ("image_size", 1, 0),
         ("count", (), 9),
         ("count", (), -1),

@@ -6,7 +6,7 @@ from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.graphs import ordered_pairs
 from dbiased_jax.inference.decoding import Decoding
-from dbiased_jax.inference.selection import READABLE, SCORABLE, drop_weak_objects
+from dbiased_jax.inference.selection import READABLE, SCORABLE, Selection, drop_weak_objects
 from dbiased_jax.runs.run import Run
 from tests.builders import config_of, graph_of
 
@@ -93,7 +93,7 @@ def test_a_readable_graph_has_one_strong_relation_for_two_objects():
     scores = PairScores(GRAPH.boxes, GRAPH.labels, [1, 1, 0.5, 0.5], ordered_pairs(4), probabilities)
     graph = READABLE.graph(GRAPH, scores)
     assert graph.relations.tolist() == [[1, 0, 1], [1, 3, 1]]
-    assert len(READABLE.changed(None, 0.01).graph(GRAPH, scores).relations) == 3
+    assert len(Selection.choose(True, False, None, 0.01).graph(GRAPH, scores).relations) == 3
     assert len(SCORABLE.graph(GRAPH, scores).relations) == 12
     narrowed, kept = drop_weak_objects(graph, 0.8)
     assert (kept.tolist(), narrowed.relations.tolist()) == ([0, 1, 3], [[1, 0, 1], [1, 2, 1]])

@@ -5,6 +5,7 @@ import os
 import shutil
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 from safetensors.numpy import load_file
@@ -88,6 +89,24 @@ def test_odd_photos_work_and_a_broken_one_does_not_stop_the_rest(shared, tmp_pat
     assert Image.open(tmp_path / "one.png").width > photo.width
 
 
+@pytest.mark.usefixtures("detr")
+def test_a_folder_gives_every_kind_of_photo_and_counts_the_rest(shared, tmp_path, capsys):
+    folder = shutil.copytree(shared / "cases/photo-extensions/photos", tmp_path / "photos")
+    folder.chmod(0o755)
+    image = Image.open(folder / "a.jpg")
+    image.save(folder / "d.mpo", save_all=True, append_images=[image])
+    pillow_heif.from_pillow(image).save(folder / "e.heic")
+    for name in ("f.mp4", "g.MP4", "h.dng", ".i.jpg"):
+        (folder / name).touch()
+    (folder / "album").symlink_to(tmp_path)
+    (folder / "gone.jpg").symlink_to(tmp_path / "absent")
+    assert command("predict", folder, "--out", tmp_path / "graphs.jsonl") == 0
+    found = [(line["id"], line["width"], line["height"]) for line in read_lines(tmp_path / "graphs.jsonl")]
+    assert found == [(name, 64, 48) for name in ("a.jpg", "b.jfif", "c.avif", "d.mpo", "e.heic")]
+    counts = ".mp4 files (2), hidden photos (1), links to folders (1), broken links (1), .dng files (1)"
+    assert counts in capsys.readouterr().err
+
+
 @pytest.fixture(scope="module")
 def labelled(shared, tmp_path_factory):
     """Copies of one photo, whose annotations refer to a copy twice the size."""
@@ -152,6 +171,9 @@ def test_one_prepared_set_serves_each_task_and_only_its_detector_predicts(
         assert [entry["box"] for entry in graph["objects"]] == [entry["box"] for entry in objects]
         assert len(graph["relations"]) == 1
         assert len(predictor(photo, objects, size=(842, 602), full=True)["relations"]) == 2
+        if task == "sgcls":
+            unlabelled = [{"box": entry["box"]} for entry in objects]
+            assert predictor(photo, unlabelled, size=(842, 602), threshold=0) == graph
         with pytest.raises(InputError, match="looks at pixels"):
             predictor(objects=objects)
     with pytest.raises(InputError, match="Name its checkpoint with --detector"):

@@ -1,0 +1,77 @@
+"""What holds for the paths of every verb: they are local, and no output is an input."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from dbiased_jax import input_guard
+from dbiased_jax.input_guard import RUN_FILES, SET_FILES, files_below
+from dbiased_jax.local_paths import local_path
+
+_OUTPUTS = ("out", "json", "save_vocabulary", "draw")
+_POSITIONAL = {"inputs": "INPUT", "runs": "RUN"} | {
+    name: name.upper() for name in ("source", "truth", "predictions")
+}
+_FOLDER_CONTENTS = {
+    "workdir": RUN_FILES,
+    "runs": RUN_FILES,
+    "data": SET_FILES,
+    "features": ("*.npz", "classes.json"),
+}
+# What each format reads in its source folder, or beside its source file.
+_COMPANIONS = {
+    "vrd": ("annotations_*.json", "objects.json", "predicates.json", "*_image_metadata.json"),
+    "vg150": ("*.h5", "*dicts*.json", "image_data.json"),
+    "open-images": ("vrd-*-anno.json", "categories_dict.json", "*vrd.csv", "*class*.csv"),
+    "coco": ("rel.json", "_annotations.coco.json", "*train*.json", "*val*.json", "*dev*.json", "*test*.json"),
+    "psg": ("psg.json",),
+    "gqa": ("gqa_200_*.json", "*scenegraphs.json"),
+    "custom-prediction": ("custom_prediction.json", "custom_data_info.json"),
+}
+
+
+def refuse_addresses(arguments: argparse.Namespace) -> None:
+    for name, value in _values(arguments):
+        if isinstance(value, Path) or (value and name in ("config", "detector")):
+            local_path(value, _POSITIONAL.get(name, f"--{name.replace('_', '-')}"))
+    flag = "a config field"
+    for word in arguments.overrides:
+        if word.startswith("--"):
+            flag, _, word = word.partition("=")
+        local_path(word, flag)
+
+
+def protect_inputs(arguments: argparse.Namespace) -> None:
+    """A verb that learns of more inputs or outputs later checks those itself."""
+    named = [value for name, value in _values(arguments) if name in _OUTPUTS and value]
+    outputs = [path for path in named if not path.is_dir()]
+    if arguments.verb == "report":
+        outputs += [arguments.out / "index.html", *arguments.out.glob("[0-9]*-*")]
+    input_guard.refuse_inputs(outputs, inputs_of(arguments))
+
+
+def inputs_of(arguments: argparse.Namespace) -> Iterator[Path]:
+    from dbiased_jax import photos
+
+    photo_names = [f"*{extension}" for extension in photos.EXTENSIONS]
+    contents = {**_FOLDER_CONTENTS, "photos": photo_names, "inputs": photo_names}
+    for name, value in _values(arguments):
+        if name == "detector" and value:
+            yield from input_guard.detector_files(value)
+        elif isinstance(value, Path) and name not in _OUTPUTS:
+            yield value
+            if name in contents:
+                yield from files_below(value, contents[name])
+            elif name == "source" and arguments.format in _COMPANIONS:
+                yield from _companions(value, _COMPANIONS[arguments.format])
+
+
+def _companions(source: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
+    candidates = [*source.glob("*"), *source.glob("*/*.json")] if source.is_dir() else source.parent.glob("*")
+    return (path for path in candidates if any(map(Path(path.name.lower()).match, patterns)))
+
+
+def _values(arguments: argparse.Namespace) -> Iterator[tuple[str, Any]]:
+    for name, value in vars(arguments).items():
+        yield from ((name, each) for each in (value if isinstance(value, list) else [value]))
