@@ -14,6 +14,8 @@ PROTOCOLS = ("vg", "open-images", "vrd")
 
 MAX_BOXES = 1000
 """Most boxes in one image. The pairs to score grow with its square."""
+MAX_LISTED_BOXES = 100_000
+"""Most objects in a graph line, counting exact repeats."""
 MAX_SIDE = 1_000_000
 """Largest image side and coordinate, in pixels."""
 _MOST_BOXES_CACHED = 128
@@ -47,7 +49,7 @@ class SceneGraph:
     relations: Int32[np.ndarray, "relations 3"]
     """Rows of (subject index, object index, predicate id). A pair may have several rows."""
     size: tuple[int, int] | None = None
-    """Width and height of the upright photo."""
+    """Width and height of the photo: upright, unless `ignore_exif` is set."""
     split: str | None = None
     object_scores: Float32[np.ndarray, " objects"] | None = None
     """None stands for all ones, here and in `relation_scores`."""

@@ -35,5 +35,7 @@ def read(arguments: argparse.Namespace) -> GraphSet:
         drop_predicates=tuple(arguments.drop_predicate),
         photos=arguments.photos,
         protocol=arguments.protocol,
+        # The rows of feature files follow the objects as they are listed.
+        merge_fresh_boxes=not getattr(arguments, "features", None),
     )
     return readers.read(arguments.source, arguments.format, options)

@@ -86,12 +86,12 @@ class PhotoFeatures:
 
     def stamp(self, graph: SceneGraph) -> bytes:
         given = b"".join(values.tobytes() for values in self._given_detections(graph))
-        return file_stamp(self._path(graph)) + given
+        return file_stamp(self._path(graph)) + bytes([graph.ignore_exif]) + given
 
     def features(self, graphs: Sequence[SceneGraph]) -> Iterator[ImageFeatures]:
         for start in range(0, len(graphs), self._detector.batch_size):
             batch = graphs[start : start + self._detector.batch_size]
-            pixels = [photos.load(self._path(graph)) for graph in batch]
+            pixels = [photos.load(self._path(graph), graph.ignore_exif) for graph in batch]
             wanted = [
                 in_photo_pixels(
                     np.concatenate([graph.boxes, *self._given_detections(graph)[:1]]), photo, graph

@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -31,6 +32,7 @@ class CocoSet(GraphSet):
 class _Category(msgspec.Struct):
     id: Index
     name: str
+    supercategory: Any = None
 
 
 class _Image(msgspec.Struct):
@@ -64,9 +66,9 @@ class _Content(msgspec.Struct):
 
 class _RelJson(msgspec.Struct):
     rel_categories: list[str]
-    train: dict[str, list[Triple]] = {}
-    val: dict[str, list[Triple]] = {}
-    test: dict[str, list[Triple]] = {}
+    train: dict[str, list[Triple]] | None = None
+    val: dict[str, list[Triple]] | None = None
+    test: dict[str, list[Triple]] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,12 +87,14 @@ def corners(bbox: Box) -> Box:
     return x, y, x + width, y + height
 
 
-def read(source: Path) -> CocoSet:
+def read(source: Path, known: Vocabulary | None = None) -> CocoSet:
     source = source.parent if source.name == "rel.json" else source
     rel_path = files.folder_of(source) / "rel.json"
     rel_json = typed_json.load(rel_path, _RelJson) if rel_path.exists() else None
     sources = [_load(path, rel_json) for path in _annotation_files(source)]
     # Files are joined by name, since exporters may number the classes of each split anew.
+    _spell_alike([file.classes for file in sources], known.objects if known else ())
+    _spell_alike([file.predicates for file in sources], known.predicates if known else ())
     classes = [entry for file in sources for entry in file.classes.items()]
     predicates = [entry for file in sources for entry in file.predicates.items()]
     vocabulary = Vocabulary(_in_id_order(classes), _in_id_order(predicates))
@@ -120,7 +124,7 @@ def _annotation_files(source: Path) -> list[Path]:
 def _load(path: Path, rel_json: _RelJson | None) -> _File:
     content = typed_json.load(path, _Content)
     split = names.split_in(path) or names.SPLIT_NAMES.get(path.absolute().parent.name.lower())
-    classes = _names_by_id(content.categories, f"{path}, categories")
+    classes = _classes(content, f"{path}, categories")
     if content.rel_annotations is not None:
         predicates = _names_by_id(_numbered(content.rel_categories), f"{path}, rel_categories")
         return _File(path, split, content, classes, predicates, {})
@@ -132,7 +136,44 @@ def _load(path: Path, rel_json: _RelJson | None) -> _File:
     listed, first_id = names.table_and_first_id(
         rel_json.rel_categories, f"{path.parent}/rel.json, rel_categories"
     )
-    return _File(path, split, content, classes, dict(enumerate(listed, first_id)), getattr(rel_json, split))
+    if (relations := getattr(rel_json, split)) is None:
+        raise InputError(
+            f"{path.parent}/rel.json: has no key {split!r} for the relations of {path.name}. "
+            "Correct its spelling, or add it with {} if there are none."
+        )
+    return _File(path, split, content, classes, dict(enumerate(listed, first_id)), relations)
+
+
+def _classes(content: _Content, where: str) -> dict[int, str]:
+    """Roboflow gives id 0 to a parent of all classes. It is no class, but often has the name of one."""
+    roots = [category for category in content.categories if category.id == 0]
+    others = [category for category in content.categories if category.id != 0]
+    if len(roots) == 1:
+        root = roots[0]
+        is_parent = root.supercategory == "none" and any(other.supercategory == root.name for other in others)
+        namesake = next((other for other in others if other.name == root.name), None)
+        if (is_parent or namesake) and all(entry.category_id != 0 for entry in content.annotations):
+            return _names_by_id(others, where)
+        if is_parent and namesake:
+            by_id = _names_by_id(others, where)
+            return {0: by_id[namesake.id], **by_id}
+    return _names_by_id(content.categories, where)
+
+
+def _spell_alike(tables: list[dict[int, str]], known: Sequence[str]) -> None:
+    """Gives a name one spelling in all files, unless a file's list or `known` tells the spellings apart."""
+    spellings = collections.defaultdict(set)
+    apart = set()
+    for listed in (set(known), *(set(table.values()) for table in tables)):
+        uses = collections.Counter(map(names.key, listed))
+        apart |= {key for key, count in uses.items() if count > 1}
+    for table in tables:
+        for name in table.values():
+            spellings[names.key(name)].add(name)
+    for table in tables:
+        for id_, name in table.items():
+            if names.key(name) not in apart:
+                table[id_] = names.plainest(spellings[names.key(name)])
 
 
 def _numbered(entries: list[_Category | str]) -> list[_Category]:
@@ -184,6 +225,8 @@ def _graphs(
             size=(image.width, image.height),
             split=file.split,
             photo=image.file_name,
+            # The loaders of the form with rel.json ignore EXIF; that of the other form applies it.
+            ignore_exif=file.content.rel_annotations is None,
         )
 
 

@@ -69,6 +69,7 @@ def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
                     ],
                     object_scores=entry.bbox_scores,
                     relation_scores=entry.rel_scores,
+                    ignore_exif=True,
                 )
                 if not faults:
                     graph = _with_runners_up(graph, np.array(entry.rel_all_scores, np.float32))
@@ -114,10 +115,11 @@ def _with_runners_up(graph: SceneGraph, all_scores: Float32[np.ndarray, "pairs p
 
 
 def _in_original_pixels(graph: SceneGraph, stated_path: str, photos: PhotoFolder | None) -> SceneGraph:
+    size = None
     if photos:
-        size = photos.size(graph.id)
-    else:
-        size = upright_size(stated_path) if is_photo(stated_path) and os.path.isfile(stated_path) else None  # noqa: PTH113
+        size = photos.size(graph.id, ignore_exif=True)
+    elif is_photo(stated_path) and os.path.isfile(stated_path):  # noqa: PTH113
+        size = upright_size(stated_path, ignore_exif=True)
     if size is None:
         return graph
     factors = (side / resized for side, resized in zip(size, reference_size(size), strict=True))

@@ -46,7 +46,9 @@ def read(path: Path, graph_set: GraphSet) -> tuple[tuple[str, ...], dict[str, Sc
     """
     with open_text(path) as file:
         is_list = file.read(1024).lstrip().startswith("[")
-    detected = _read_coco_results(path, graph_set) if is_list else graph_lines.read(path)
+    detected = (
+        _read_coco_results(path, graph_set) if is_list else graph_lines.read(path, graph_set.vocabulary)
+    )
     if not detected.vocabulary.objects:
         raise InputError(f"{path}: holds no detections.")
     refuse_fractions(detected.graphs, path)
@@ -101,7 +103,7 @@ def _images_by_name(path: Path, graph_set: GraphSet, used: set[str]) -> dict[str
 
 def _read_coco_results(path: Path, graph_set: GraphSet) -> GraphSet:
     category_names = graph_set.category_names if isinstance(graph_set, coco.CocoSet) else {}
-    found = OpenVocabulary()
+    found = OpenVocabulary(graph_set.vocabulary)
     by_image: dict[str, list[tuple[_Result, int]]] = collections.defaultdict(list)
     with Faults() as faults:
         for position, result in enumerate(typed_json.load(path, list[_Result])):

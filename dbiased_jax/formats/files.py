@@ -2,14 +2,18 @@
 
 import contextlib
 import itertools
+import mimetypes
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.photos import is_photo
 
 MAX_LINE_LENGTH = 100_000_000
 """In characters: room for a graph line with a scored relation on every pair of MAX_BOXES boxes."""
+OTHER_FORMATS = "Annotations in another format can be read with `dbiased convert --format`."
+"""Names its command, as `predict` and `score` read files too, and lack the option."""
 
 
 @contextlib.contextmanager
@@ -18,10 +22,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
         with path.open(encoding="utf-8-sig") as file:
             yield file
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path}: not UTF-8 text (byte {error.object[error.start]:#04x}). "
-            "Unpack it if it is an archive, save it as UTF-8 if it is text, or check --format."
-        ) from None
+        raise InputError(f"{path}: {_why_no_text(path, error)}") from None
     except MemoryError:
         raise InputError(
             f"{path}: too large for the free memory. Split it, or ask for more memory."
@@ -30,8 +31,25 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise InputError(f"{path}: no such file.") from None
     except IsADirectoryError:
         raise InputError(
-            f"{path}: a folder, where a file is expected. Name the file, or check --format."
+            f"{path}: a folder, where a file is expected. Name the file. {OTHER_FORMATS}"
         ) from None
+
+
+def _why_no_text(path: Path, error: UnicodeDecodeError) -> str:
+    kind = (mimetypes.guess_type(path)[0] or "").partition("/")[0]
+    if is_photo(path):
+        return "a photo, where a text file is expected. Name the file with the annotations or names instead."
+    if kind == "image":
+        return "a photo of a kind that is not read. For `dbiased predict`, save it as JPEG or PNG."
+    if kind == "video":
+        return (
+            "a video, which is not read. For `dbiased predict`, save its frames as photos: "
+            "`ffmpeg -i VIDEO FOLDER/%06d.jpg`."
+        )
+    return (
+        f"not UTF-8 text (byte {error.object[error.start]:#04x}). "
+        f"Unpack it if it is an archive, or save it as UTF-8 if it is text. {OTHER_FORMATS}"
+    )
 
 
 def lines(file: TextIO) -> Iterator[str]:

@@ -1,15 +1,16 @@
 """GQA's official scene graphs, whose vocabulary is open, or else the GQA-200 files."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from dbiased_jax.formats import coco, files, gqa200, names, typed_json
+from dbiased_jax.formats import coco, field_names, files, gqa200, names, typed_json
 from dbiased_jax.formats.faults import Faults
 from dbiased_jax.formats.relabelling import OpenVocabulary
 from dbiased_jax.formats.typed_json import Id, Index, Name, Triple
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet
+from dbiased_jax.graphs import GraphSet, Vocabulary
 
 _LAYOUT = Layout(
     box="x, y, w, h of its object {}",
@@ -30,7 +31,7 @@ class _Object(msgspec.Struct, gc=False):
     y: float
     w: float
     h: float
-    relations: list[_Edge] | dict[str, _Edge] = []
+    relations: list[_Edge] | dict[str, _Edge] | None = None
 
 
 class _Image(msgspec.Struct):
@@ -39,16 +40,23 @@ class _Image(msgspec.Struct):
     objects: dict[str, _Object]
 
 
-def read(source: Path) -> GraphSet:
+class _ImageAsWritten(msgspec.Struct):
+    objects: dict[str, dict[str, Any]]
+
+
+def read(source: Path, known: Vocabulary | None) -> GraphSet:
     paths = files.require(source, "GQA_200_T*.json", "*sceneGraphs.json")
     if paths[0].name.startswith("GQA_200"):
         return gqa200.read(paths)
-    found = OpenVocabulary()
+    found = OpenVocabulary(known)
     graphs = []
     with Faults() as faults:
         validator = Validator(faults, _LAYOUT)
         for path in paths:
-            for image_id, image in typed_json.load_by_image(path, dict[str, _Image]).items():
+            images = typed_json.load_by_image(path, dict[str, _Image])
+            if any(entry.relations is None for image in images.values() for entry in image.objects.values()):
+                _find_misspelt_relations(path, faults)
+            for image_id, image in images.items():
                 # Writers may reorder the keys of a JSON object, which must not reorder the boxes.
                 image.objects = dict(sorted(image.objects.items()))
                 where, objects = f"{path}, image {image_id!r}", image.objects.values()
@@ -62,16 +70,25 @@ def read(source: Path) -> GraphSet:
                         size=(image.width, image.height),
                         split=names.split_in(path),
                         photo=f"{image_id}.jpg",
+                        ignore_exif=True,
                     )
                 )
     return found.sorted_set(graphs)
+
+
+def _find_misspelt_relations(path: Path, faults: Faults) -> None:
+    for image_id, image in typed_json.load(path, dict[str, _ImageAsWritten]).items():
+        for object_id, entry in image.objects.items():
+            for key, problem in field_names.misspelt(entry, ["relations"]):
+                faults.add(f"{path}, image {image_id!r}, objects[{object_id!r}].{key}", problem)
 
 
 def _relations(image: _Image, found: OpenVocabulary, where: str, faults: Faults) -> list[Triple]:
     positions = {object_id: position for position, object_id in enumerate(image.objects)}
     relations = []
     for subject_id, subject in image.objects.items():
-        for edge in subject.relations.values() if isinstance(subject.relations, dict) else subject.relations:
+        edges = subject.relations or []
+        for edge in edges.values() if isinstance(edges, dict) else edges:
             if str(edge.object) in positions:
                 predicate = found.id_of("predicate", names.clean(edge.name))
                 relations.append((positions[subject_id], positions[str(edge.object)], predicate))

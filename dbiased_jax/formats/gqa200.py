@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
+from dbiased_jax.boxes import clip
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import names, typed_json
 from dbiased_jax.formats.faults import Faults
@@ -12,7 +14,7 @@ from dbiased_jax.formats.validation import Layout, Validator
 from dbiased_jax.graphs import GraphSet, Vocabulary
 
 SKIPPED_TEST_RECORD = 5579
-"""The authors' loader leaves it out, so published figures do too."""
+"""The authors' loader leaves it out, so published figures do too. All its boxes are zero."""
 
 _LAYOUT = Layout(
     box="gt_boxes_all[{}]",
@@ -47,7 +49,7 @@ class _Content(msgspec.Struct):
 def read(paths: list[Path]) -> GraphSet:
     names_file = paths[0].with_name("GQA_200_ID_Info.json")
     vocabulary = typed_json.load(names_file, NameLists).vocabulary(names_file)
-    graphs = []
+    graphs, clipped = [], 0
     with Faults() as faults:
         validator = Validator(faults, _LAYOUT, vocabulary)
         for path in paths:
@@ -59,16 +61,24 @@ def read(paths: list[Path]) -> GraphSet:
             for position, (name, size, boxes, labels, relations) in enumerate(
                 zip(*lists.values(), strict=True)
             ):
-                if (split, position) != ("test", SKIPPED_TEST_RECORD):
-                    graphs.append(
-                        validator.graph(
-                            f"{path}, record {position} (image {name!r})",
-                            name,
-                            boxes=boxes,
-                            labels=labels,
-                            relations=relations,
-                            size=(size.width, size.height),
-                            split=split,
-                        )
+                corners = np.array(boxes).reshape(-1, 4)
+                if (split, position) == ("test", SKIPPED_TEST_RECORD) and not corners.any():
+                    continue
+                # A published box ends above its image. Clipping, as in the authors' loader, sets it right.
+                inverted = (corners[:, 2:] < corners[:, :2]).any(axis=1) & np.isfinite(corners).all(axis=1)
+                if inverted.any():
+                    corners[inverted] = clip(corners[inverted], size.width, size.height)
+                    clipped += int(inverted.sum())
+                graphs.append(
+                    validator.graph(
+                        f"{path}, record {position} (image {name!r})",
+                        name,
+                        boxes=corners,
+                        labels=labels,
+                        relations=relations,
+                        size=(size.width, size.height),
+                        split=split,
+                        ignore_exif=True,
                     )
-    return GraphSet(vocabulary, graphs)
+                )
+    return GraphSet(vocabulary, graphs, clipped_boxes=clipped)

@@ -1,9 +1,7 @@
 """Graph lines, the product's own format: one JSON object per image and line."""
 
-import dataclasses
 import functools
 import json
-import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,16 +10,14 @@ import msgspec
 import numpy as np
 
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import decimals, names, typed_json
+from dbiased_jax.formats import decimals, field_names, names, typed_json
 from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.files import lines, open_text
+from dbiased_jax.formats.files import OTHER_FORMATS, lines, open_text
 from dbiased_jax.formats.json_depth import count_separators, too_deep
 from dbiased_jax.formats.relabelling import OpenVocabulary
 from dbiased_jax.formats.typed_json import Box, Id, Index
 from dbiased_jax.formats.validation import Layout, Validator
 from dbiased_jax.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
-
-logger = logging.getLogger(__name__)
 
 OnUnknown = Callable[[str, str], int]
 """Takes "object" or "predicate" and a name outside the vocabulary, and gives the id to use."""
@@ -31,6 +27,7 @@ _LAYOUT = Layout(
     label="objects[{}].label",
     ends="relations[{}]",
     predicate="relations[{}].predicate",
+    may_repeat_boxes=True,
 )
 
 
@@ -59,13 +56,28 @@ class _Line(msgspec.Struct):
     cut: bool = False
 
 
+class _PlainObject(_Object, forbid_unknown_fields=True):
+    pass
+
+
+class _PlainRelation(_Relation, forbid_unknown_fields=True):
+    pass
+
+
+class _PlainLine(_Line, forbid_unknown_fields=True):
+    """A line with no other fields than ours, which needs no search for misspelt ones."""
+
+    objects: list[_PlainObject]  # type: ignore[assignment]
+    relations: list[_PlainRelation] = []  # type: ignore[assignment]
+
+
 class _Outline(msgspec.Struct):
     objects: msgspec.Raw
 
 
-def read(path: Path) -> GraphSet:
-    """A whole file, with the names that it uses as its vocabulary."""
-    found = OpenVocabulary()
+def read(path: Path, known: Vocabulary | None = None) -> GraphSet:
+    """A whole file, with the names that it uses as its vocabulary, spelt as in `known` if they are in it."""
+    found = OpenVocabulary(known)
     return found.sorted_set(list(stream(path, Vocabulary((), ()), found.id_of)))
 
 
@@ -116,13 +128,11 @@ def _parse(
             if position == 0 and (text.startswith("[") or text == "{"):
                 raise InputError(
                     f"{where}: a JSON list or an indented document, not one whole object per line. "
-                    "Write each image on its own line (`jq -c '.[]'` does so for a list), or check --format."
+                    f"Write each image on its own line (`jq -c '.[]'` does so for a list). {OTHER_FORMATS}"
                 )
-            line = typed_json.decode(text, _Line, where, faults, functools.partial(_admits, validator, where))
-            if line is None or not validator.admits(where, len(line.objects)):
+            line = _decode(text, where, validator, faults, objects_only)
+            if line is None:
                 continue
-            if position == 0:
-                _warn_of_ignored_fields(typed_json.decode(text, dict, where, faults) or {}, where)
             if objects_only:
                 line.relations = []
             relations = np.empty((len(line.relations), 3), np.int64)
@@ -140,9 +150,38 @@ def _parse(
                 photo=line.photo,
                 object_scores=_scores(line.objects),
                 relation_scores=_scores(line.relations),
+                ignore_exif=line.ignore_exif,
+                cut=line.cut,
             )
             if not faults:
-                yield dataclasses.replace(graph, ignore_exif=line.ignore_exif, cut=line.cut)
+                yield graph
+
+
+def _decode(text: str, where: str, validator: Validator, faults: Faults, objects_only: bool) -> _Line | None:
+    line: _Line | None
+    try:
+        line = msgspec.json.decode(text, type=_PlainLine, strict=False)
+    except msgspec.DecodeError:
+        line = typed_json.decode(text, _Line, where, faults, functools.partial(_admits, validator, where))
+    if line is None or not validator.admits(where, len(line.objects)):
+        return None
+    if not isinstance(line, _PlainLine):
+        record = typed_json.decode(text, dict, where, faults) or {}
+        if fault := next(_misspelt_fields(record, objects_only), None):
+            faults.add(f"{where}, {fault[0]}", fault[1])
+    return line
+
+
+def _misspelt_fields(record: dict[str, Any], objects_only: bool) -> Iterator[tuple[str, str]]:
+    unread = {"relations"} if objects_only else set()
+    yield from field_names.misspelt(record, set(_Line.__struct_fields__) - unread)
+    for field, kind in (("objects", _Object), ("relations", _Relation)):
+        for position, entry in enumerate([] if field in unread else record.get(field, [])):
+            place = f"{field}[{position}]"
+            for key, problem in field_names.misspelt(entry, kind.__struct_fields__):
+                yield f"{place}.{key}", problem
+            if entry.get("relations") and not (objects_only or record.get("relations")):
+                yield f"{place}.relations", "not read here. Move them to the line's own `relations`."
 
 
 def _admits(validator: Validator, where: str, line: bytes) -> bool:
@@ -200,14 +239,18 @@ class _NameLookup:
         self._faults = faults
         self._reported: set[str] = set()
 
+    @functools.cached_property
+    def _find(self) -> Callable[[str], str | None]:
+        return functools.lru_cache(maxsize=4096)(names.finder(self._known))
+
     def ids(self, used: list[str], where: str) -> list[int]:
         known = self._known
         return [known.get(name) or self._other_id(name, where, index) for index, name in enumerate(used)]
 
     def _other_id(self, spelling: str, where: str, index: int) -> int:
+        if self._known and (entry := self._find(spelling)):
+            return self._known[entry]
         name = names.clean(spelling)
-        if name in self._known:
-            return self._known[name]
         if name and self._on_unknown:
             return self._on_unknown(self._kind, name)
         if name not in self._reported:
@@ -226,16 +269,6 @@ def _lines(path: Path, file: TextIO) -> Iterator[tuple[str, str]]:
     for number, text in enumerate(lines(file), start=1):
         if text := text.strip():
             yield f"{path}, line {number}", text
-
-
-def _warn_of_ignored_fields(record: dict[str, Any], where: str) -> None:
-    """Extra fields are allowed, but "relationships" or "confidence" would otherwise vanish without a word."""
-    ignored = record.keys() - _Line.__struct_fields__
-    for field, kind in (("objects", _Object), ("relations", _Relation)):
-        for entry in record.get(field, [])[:1]:
-            ignored |= {f"{field}[].{key}" for key in entry.keys() - kind.__struct_fields__}
-    if ignored:
-        logger.warning("%s: ignoring the unknown fields %s.", where, ", ".join(sorted(ignored)))
 
 
 def _split(line: _Line, where: str, faults: Faults) -> str | None:

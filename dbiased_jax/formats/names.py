@@ -1,10 +1,11 @@
 """The spelling of class, predicate and split names."""
 
+import collections
 import difflib
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from dbiased_jax.errors import InputError
@@ -31,6 +32,24 @@ def clean(name: str) -> str:
 def key(name: str) -> str:
     """The same for all spellings of a name: "next to", "NEXT_TO" and "Next-to"."""
     return clean(re.sub("[_-]", " ", name).casefold()) or clean(name)
+
+
+def finder(known: Iterable[str]) -> Callable[[str], str | None]:
+    """Gives the entry of `known` that a name means. Entries that share a key need their exact spelling."""
+    entries = collections.defaultdict(list)
+    for entry in known:
+        entries[key(entry)].append(entry)
+
+    def find(name: str) -> str | None:
+        alike = entries.get(key(name), [])
+        return alike[0] if len(alike) == 1 else clean(name) if clean(name) in alike else None
+
+    return find
+
+
+def plainest(spellings: Iterable[str]) -> str:
+    """The spelling with the fewest capitals, and then the fewest underscores."""
+    return min(spellings, key=lambda name: (sum(map(str.isupper, name)), name.count("_"), name))
 
 
 def is_background(name: str) -> bool:
@@ -61,9 +80,12 @@ def table_and_first_id(names: Sequence[str], where: str) -> tuple[tuple[str, ...
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence with the closest known names and a leading space, or nothing."""
-    by_lower_case = {other.lower(): other for other in known}
-    close = difflib.get_close_matches(name.lower()[:100], by_lower_case)
-    return f" Did you mean {' or '.join(repr(by_lower_case[other]) for other in close)}?" if close else ""
+    listed = list(known)
+    by_lower_case = {other.lower(): other for other in listed}
+    close = [other for other in listed if key(other) == key(name)] or [
+        by_lower_case[other] for other in difflib.get_close_matches(name.lower()[:100], by_lower_case)
+    ]
+    return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
 def split_in(path: Path) -> str | None:

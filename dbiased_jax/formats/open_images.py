@@ -36,13 +36,15 @@ class _Image(msgspec.Struct):
     rel: list[Triple]
 
 
-def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
+def read(source: Path, photos: PhotoFolder | None, known: Vocabulary | None) -> GraphSet:
     # The challenge's table of names is called "challenge-2019-classes-vrd.csv".
     paths = files.require(
         source, "annotations/vrd-*-anno.json", "vrd-*-anno.json", "*vrd.csv", unless="class"
     )
     graph_set = (
-        _read_json(paths) if paths[0].suffix.lower() == ".json" else open_images_csv.read(paths, photos)
+        _read_json(paths)
+        if paths[0].suffix.lower() == ".json"
+        else open_images_csv.read(paths, photos, known)
     )
     return dataclasses.replace(graph_set, protocol="open-images")
 
@@ -65,6 +67,7 @@ def _read_json(paths: list[Path]) -> GraphSet:
                 size=image.img_size,
                 split=names.split_in(path),
                 photo=f"{image.img_fn}.jpg",
+                ignore_exif=True,
             )
             for path in paths
             for position, image in enumerate(typed_json.load(path, list[_Image]))

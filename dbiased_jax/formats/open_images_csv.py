@@ -14,7 +14,7 @@ from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.formats.relabelling import OpenVocabulary
 from dbiased_jax.formats.typed_json import Box
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet
+from dbiased_jax.graphs import GraphSet, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -31,9 +31,9 @@ _LAYOUT = Layout(box="box {}", label="label {}", ends="relation {}", predicate="
 _Rows = list[tuple[inline_boxes.End, inline_boxes.End, int]]
 
 
-def read(paths: list[Path], photos: PhotoFolder | None) -> GraphSet:
+def read(paths: list[Path], photos: PhotoFolder | None, known: Vocabulary | None) -> GraphSet:
     class_names = _read_class_names(paths[0].parent)
-    found = OpenVocabulary()
+    found = OpenVocabulary(known)
     graphs, on_canvas = [], 0
     with Faults() as faults:
         validator = Validator(faults, _LAYOUT)
@@ -41,7 +41,7 @@ def read(paths: list[Path], photos: PhotoFolder | None) -> GraphSet:
             split = names.split_in(path)
             for image_id, rows in _read_rows(path, class_names, found, faults).items():
                 labels, fractions, relations = inline_boxes.merge(rows)
-                size = photos.size(image_id, split) if photos else None
+                size = photos.size(image_id, split, ignore_exif=True) if photos else None
                 on_canvas += size is None
                 graphs.append(
                     validator.graph(
@@ -52,6 +52,7 @@ def read(paths: list[Path], photos: PhotoFolder | None) -> GraphSet:
                         relations=relations,
                         size=size or CANVAS,
                         split=split,
+                        ignore_exif=True,
                     )
                 )
     caveats = [
@@ -78,7 +79,8 @@ def _read_class_names(folder: Path) -> dict[str, str]:
     # Different classes can share a name, such as the animal and the sports equipment.
     owners: dict[str, str] = {}
     return {
-        id_: name if owners.setdefault(name, id_) == id_ else f"{name} ({id_})" for id_, name in by_id.items()
+        id_: name if owners.setdefault(names.key(name), id_) == id_ else f"{name} ({id_})"
+        for id_, name in by_id.items()
     }
 
 

@@ -18,3 +18,5 @@ class ReadOptions:
     photos: Path | None = None
     protocol: Protocol | None = None
     """Replaces the format's own."""
+    merge_fresh_boxes: bool = False
+    """Where users' labels have two fresh boxes for each triplet, take the copies as one object."""

@@ -21,7 +21,7 @@ class PhotoFolder:
         if not root.is_dir():
             raise InputError(f"--photos {root}: no such folder.")
         self.root = root
-        self._sizes: dict[str, tuple[int, int]] = {}
+        self._sizes: dict[tuple[str, bool], tuple[int, int]] = {}
 
     def find(self, name: str, split: str | None = None) -> str | None:
         """The path below the root of the photo that a source calls `name`.
@@ -44,24 +44,24 @@ class PhotoFolder:
             )
         return str(candidates[0]) if candidates else None
 
-    def size(self, name: str, split: str | None = None) -> tuple[int, int] | None:
-        """Upright width and height, or None if the folder lacks the photo."""
+    def size(self, name: str, split: str | None = None, ignore_exif: bool = False) -> tuple[int, int] | None:
+        """Width and height, or None if the folder lacks the photo."""
         path = self.find(name, split)
         if path is None:
             return None
-        if path not in self._sizes:
-            self._sizes[path] = upright_size(self.root / path)
-        return self._sizes[path]
+        if (path, ignore_exif) not in self._sizes:
+            self._sizes[path, ignore_exif] = upright_size(self.root / path, ignore_exif)
+        return self._sizes[path, ignore_exif]
 
     def attach(self, graph_set: GraphSet) -> GraphSet:
         """Sets `photo` on every graph whose photo is found, and `size` where the source states none."""
         graphs: list[SceneGraph] = []
-        missing, other_size = [], []
+        missing = []
         with Faults() as faults:
             for graph in graph_set.graphs:
                 try:
                     path = self.find(graph.photo or graph.id, graph.split)
-                    size = self.size(path) if path else None
+                    size = self.size(path, ignore_exif=graph.ignore_exif) if path else None
                 except InputError as error:
                     faults.add(f"image {graph.id!r}", str(error))
                     continue
@@ -69,8 +69,8 @@ class PhotoFolder:
                     missing.append(graph.photo or graph.id)
                     graphs.append(graph)
                     continue
-                if graph.size and graph.size != size:
-                    other_size.append(f"{path} is {size}, not {graph.size}")
+                if graph.size and size and not is_resized_copy(size, graph.size):
+                    faults.add(f"image {graph.id!r}", self._contradiction(graph, path))
                 graphs.append(
                     dataclasses.replace(
                         graph, photo=None if path == graph.id else path, size=graph.size or size
@@ -80,13 +80,20 @@ class PhotoFolder:
             raise InputError(f"--photos {self.root}: holds none of the photos, such as {missing[0]!r}.")
         if missing:
             logger.warning("%s lacks %d of the photos, such as %r.", self.root, len(missing), missing[0])
-        if other_size:
-            logger.warning(
-                "The upright size of %d of the photos is not the stated one, which is kept: %s.",
-                len(other_size),
-                other_size[0],
-            )
         return dataclasses.replace(graph_set, graphs=graphs)
+
+    def _contradiction(self, graph: SceneGraph, path: str) -> str:
+        size, other_way = (
+            self.size(path, ignore_exif=flag) for flag in (graph.ignore_exif, not graph.ignore_exif)
+        )
+        remedy = "Use the photo that was annotated, or correct the stated size."
+        if other_way and graph.size and is_resized_copy(other_way, graph.size):
+            remedy = (
+                f"That fits the photo {'after' if graph.ignore_exif else 'before'} the turn in its EXIF tag. "
+                f'If the boxes do too, set "ignore_exif": {str(not graph.ignore_exif).lower()} '
+                "in the image's graph line (`dbiased convert` writes such lines)."
+            )
+        return f"{self.root / path} is {size}, but the stated size is {graph.size}. {remedy}"
 
     @functools.cached_property
     def _paths_by_stem(self) -> dict[str, list[PurePosixPath]]:
@@ -105,6 +112,14 @@ class PhotoFolder:
                     path = below_root / file_name
                     paths[_stem(path)].append(path)
         return paths
+
+
+def is_resized_copy(size: tuple[int, int], stated: tuple[int, int]) -> bool:
+    """Whether the two have one shape, give or take 1% and the rounding of a side."""
+    if size != stated and size == stated[::-1]:
+        return False
+    first, second = size[0] * stated[1], size[1] * stated[0]
+    return abs(first - second) <= 0.01 * first + max(*size, *stated)
 
 
 def _stem(path: PurePosixPath) -> str:

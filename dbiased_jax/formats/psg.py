@@ -66,7 +66,14 @@ def read(source: Path) -> GraphSet:
                 size=(image.width, image.height),
                 split="test" if str(image.image_id) in test_ids else "train",
                 photo=image.file_name,
+                ignore_exif=True,
             )
             for position, image in enumerate(content.data)
         ]
-    return GraphSet(vocabulary, completion.first_as_validation(graphs, VALIDATION_IMAGES))
+    caveats = []
+    if absent := test_ids - {graph.id for graph in graphs}:
+        caveats.append(
+            f"{len(absent):,} of the {len(test_ids):,} listed test images are absent from the file."
+        )
+    graphs = completion.first_as_validation(graphs, VALIDATION_IMAGES)
+    return GraphSet(vocabulary, graphs, caveats=tuple(caveats))

@@ -13,6 +13,7 @@ from dbiased_jax.formats import (
     open_images,
     psg,
     relabelling,
+    repeats,
     vg150,
     vocabulary_file,
     vrd,
@@ -20,18 +21,19 @@ from dbiased_jax.formats import (
 from dbiased_jax.formats.options import ReadOptions
 from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.formats.validation import refuse_fractions
-from dbiased_jax.graphs import GraphSet
+from dbiased_jax.graphs import GraphSet, Vocabulary
 
-# Only formats that do not store original pixels need the photos to read their boxes.
-READERS: dict[str, Callable[[Path, PhotoFolder | None], GraphSet]] = {
-    "graphs": lambda source, _: graph_lines.read(source),
-    "vrd": lambda source, _: vrd.read(source),
-    "vg150": vg150.read,
+# Only formats that do not store original pixels need the photos to read their boxes,
+# and only those without a list of names need the user's vocabulary.
+READERS: dict[str, Callable[[Path, PhotoFolder | None, Vocabulary | None], GraphSet]] = {
+    "graphs": lambda source, _, known: graph_lines.read(source, known),
+    "vrd": lambda source, *_: vrd.read(source),
+    "vg150": lambda source, photos, _: vg150.read(source, photos),
     "open-images": open_images.read,
-    "coco": lambda source, _: coco.read(source),
-    "psg": lambda source, _: psg.read(source),
-    "gqa": lambda source, _: gqa.read(source),
-    "custom-prediction": custom_prediction.read,
+    "coco": lambda source, _, known: coco.read(source, known),
+    "psg": lambda source, *_: psg.read(source),
+    "gqa": lambda source, _, known: gqa.read(source, known),
+    "custom-prediction": lambda source, photos, _: custom_prediction.read(source, photos),
 }
 FORMATS = tuple(READERS)
 
@@ -45,10 +47,12 @@ def read(source: Path, format: str = "graphs", options: ReadOptions = ReadOption
     vocabulary = vocabulary_file.read(options.vocabulary) if options.vocabulary else None
     photos = PhotoFolder(options.photos) if options.photos else None
 
-    graph_set = READERS[format](source, photos)
+    graph_set = READERS[format](source, photos, vocabulary)
     if not graph_set.graphs:
         raise InputError(f"{source}: holds no images.")
     refuse_fractions(graph_set.graphs, source)
+    if options.merge_fresh_boxes and format in ("graphs", "coco"):
+        graph_set = repeats.merge_fresh_boxes(graph_set)
     graph_set = relabelling.narrow(graph_set, options)
     if vocabulary:
         graph_set = relabelling.adopt(graph_set, vocabulary, str(options.vocabulary))

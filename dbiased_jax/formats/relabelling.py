@@ -1,7 +1,8 @@
 """Moves a set to another vocabulary, by name."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Int32, Int64
@@ -14,20 +15,41 @@ from dbiased_jax.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
 
 
 class OpenVocabulary:
-    """Hands out ids to names as they come, for formats that have no list of names."""
+    """Hands out ids to names as they come, for formats that have no list of names.
 
-    def __init__(self) -> None:
-        self._ids: dict[str, dict[str, int]] = {"object": {}, "predicate": {}}
+    All spellings of a name share an id, unless `known` tells them apart.
+    """
+
+    def __init__(self, known: Vocabulary | None = None) -> None:
+        known = known or Vocabulary((), ())
+        self._kinds = {"object": _OpenNames(known.objects), "predicate": _OpenNames(known.predicates)}
 
     def id_of(self, kind: str, name: str) -> int:
-        ids = self._ids[kind]
-        return ids.setdefault(name, len(ids) + 1)
+        return self._kinds[kind].id_of(name)
 
     def sorted_set(self, graphs: list[SceneGraph]) -> GraphSet:
-        """Alphabetical ids, which do not depend on the order of the records."""
-        objects, predicates = tuple(self._ids["object"]), tuple(self._ids["predicate"])
-        alphabetical = Vocabulary(tuple(sorted(objects)), tuple(sorted(predicates)))
-        return relabel(GraphSet(Vocabulary(objects, predicates), graphs), alphabetical)
+        """Alphabetical ids, which depend neither on the order of the records nor on the spelling."""
+        found = [kind.in_id_order() for kind in self._kinds.values()]
+        ordered = (tuple(sorted(listed, key=lambda name: (names.key(name), name))) for listed in found)
+        return relabel(GraphSet(Vocabulary(*found), graphs), Vocabulary(*ordered))
+
+
+class _OpenNames:
+    def __init__(self, known: Sequence[str]) -> None:
+        self._find = names.finder(known)
+        self._ids: dict[str, int] = {}
+        self._groups: dict[tuple[str, str | None], tuple[int, list[str]]] = {}
+
+    def id_of(self, name: str) -> int:
+        if name not in self._ids:
+            entry = self._find(name)
+            group = self._groups.setdefault((names.key(name), entry), (len(self._groups) + 1, []))
+            self._ids[name], spellings = group
+            spellings.append(entry or name)
+        return self._ids[name]
+
+    def in_id_order(self) -> tuple[str, ...]:
+        return tuple(names.plainest(spellings) for _, spellings in self._groups.values())
 
 
 def relabel(graph_set: GraphSet, vocabulary: Vocabulary) -> GraphSet:
@@ -58,8 +80,11 @@ def relabel(graph_set: GraphSet, vocabulary: Vocabulary) -> GraphSet:
 
 
 def adopt(graph_set: GraphSet, vocabulary: Vocabulary, where: str) -> GraphSet:
-    """Like `relabel`, but refuses to lose an annotation."""
-    old = graph_set.vocabulary
+    """Like `relabel`, but finds names in any spelling, and refuses to lose an annotation."""
+    old = Vocabulary(
+        _respelt(graph_set.vocabulary.objects, vocabulary.objects),
+        _respelt(graph_set.vocabulary.predicates, vocabulary.predicates),
+    )
     with Faults() as faults:
         for field, old_names, counts, known in (
             ("objects", old.objects, _label_counts(graph_set.graphs, old), vocabulary.object_ids),
@@ -74,20 +99,27 @@ def adopt(graph_set: GraphSet, vocabulary: Vocabulary, where: str) -> GraphSet:
                 if count and name not in known:
                     hint = names.suggestion(name, known)
                     faults.add(f"{where}, {field}", f"lacks {name!r}, which the source uses. Add it.{hint}")
-    return relabel(graph_set, vocabulary)
+    return relabel(dataclasses.replace(graph_set, vocabulary=old), vocabulary)
+
+
+def _respelt(listed: Sequence[str], known: Iterable[str]) -> tuple[str, ...]:
+    """`listed` as `known` spells it. Names that the list itself tells apart stay apart."""
+    find, uses = names.finder(known), collections.Counter(map(names.key, listed))
+    return tuple((find(name) or name) if uses[names.key(name)] == 1 else name for name in listed)
 
 
 def narrow(graph_set: GraphSet, options: ReadOptions) -> GraphSet:
     """Applies the options that drop classes and predicates. The rest keep their order."""
     whole = graph_set.vocabulary
-    for name in options.drop_predicates:
-        if name not in whole.predicates:
+    dropped = list(map(names.finder(whole.predicates), options.drop_predicates))
+    for name, entry in zip(options.drop_predicates, dropped, strict=True):
+        if entry is None:
             hint = names.suggestion(name, whole.predicates)
             raise InputError(f"--drop-predicate: the source has no predicate {name!r}.{hint}")
     objects = whole.objects
     if options.keep_classes is not None:
         objects = _commonest(objects, _label_counts(_training(graph_set), whole), options.keep_classes)
-    predicates = tuple(name for name in whole.predicates if name not in options.drop_predicates)
+    predicates = tuple(name for name in whole.predicates if name not in dropped)
     graph_set = relabel(graph_set, Vocabulary(objects, predicates))
     if options.keep_predicates is not None:
         counts = _predicate_counts(_training(graph_set), graph_set.vocabulary)

@@ -15,7 +15,7 @@ import msgspec
 
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.files import open_text
+from dbiased_jax.formats.files import OTHER_FORMATS, open_text
 from dbiased_jax.formats.json_depth import refuse_deep_nesting
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ def _parse(text: str, where: str) -> Any:
         excerpt = text[max(error.pos - 20, 0) : error.pos + 20]
         raise InputError(
             f"{where}: not valid JSON at {place}, near {excerpt!r}: {error.msg}. "
-            "Is it cut short, or of another --format?"
+            f"Is it cut short? {OTHER_FORMATS}"
         ) from None
     except ValueError as error:  # Half a surrogate pair, or an integer of thousands of digits.
         raise InputError(f"{where}: not valid JSON: {error}.") from None
@@ -112,7 +112,7 @@ def _explain(value: Any, kind: Any, where: str, field: str, faults: Faults) -> N
         shown = shown if len(shown) <= 80 else shown[:77] + "..."
         faults.add(f"{where}, {field.removeprefix('.')}", f"{problem}; found {shown}. Correct the field.")
     else:
-        faults.add(where, f"{problem}. Is it of another --format?")
+        faults.add(where, f"{problem}. {OTHER_FORMATS}")
 
 
 def _parts(value: Any, kind: Any) -> Iterable[tuple[str, Any, Any]]:

@@ -9,8 +9,9 @@ from jaxtyping import Float32, Int64
 from numpy.typing import ArrayLike
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.formats import repeats
 from dbiased_jax.formats.faults import MAX_FAULTS, Faults
-from dbiased_jax.graphs import MAX_BOXES, MAX_SIDE, SceneGraph, Vocabulary
+from dbiased_jax.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, SceneGraph, Vocabulary
 
 _LARGEST_FRACTION = 1.5
 """Detectors' boxes reach past the border."""
@@ -28,6 +29,8 @@ class Layout:
     size: str = "width and height"
     first_label: int = 1
     first_predicate: int = 1
+    may_repeat_boxes: bool = False
+    """Exact repeats do not count towards the limit on boxes."""
 
 
 class Validator:
@@ -44,9 +47,10 @@ class Validator:
 
     def admits(self, where: str, boxes: int) -> bool:
         """`graph` checks the number of boxes too; asking first skips the work on a huge image."""
-        if boxes > MAX_BOXES:
-            self._faults.add(where, f"{boxes:,} boxes; the limit is {MAX_BOXES:,}. Keep the best ones.")
-        return boxes <= MAX_BOXES
+        limit = MAX_LISTED_BOXES if self._layout.may_repeat_boxes else MAX_BOXES
+        if boxes > limit:
+            self._faults.add(where, _too_many(boxes, limit))
+        return boxes <= limit
 
     def graph(
         self,
@@ -61,6 +65,8 @@ class Validator:
         photo: str | None = None,
         object_scores: ArrayLike | None = None,
         relation_scores: ArrayLike | None = None,
+        ignore_exif: bool = False,
+        cut: bool = False,
     ) -> SceneGraph:
         """Takes corner boxes in pixels, and class and predicate ids as the file numbers them."""
         width, height = size or (None, None)
@@ -80,10 +86,17 @@ class Validator:
                 object_scores=None if object_scores is None else np.asarray(object_scores, np.float32),
                 relation_scores=None if relation_scores is None else np.asarray(relation_scores, np.float32),
                 photo=None if photo == image_id else photo,
+                ignore_exif=ignore_exif,
+                cut=cut,
             )
+        earlier_faults = len(self._faults)
         self.admits(where, len(graph.boxes))
         for field, problem in self._problems(graph, file_labels, file_relations):
             self._faults.add(f"{where}, {field}", problem)
+        if len(graph.boxes) > MAX_BOXES and len(self._faults) == earlier_faults:
+            graph = repeats.merge(graph)
+            if len(graph.boxes) > MAX_BOXES:
+                self._faults.add(where, _too_many(len(graph.boxes), MAX_BOXES))
         self._places.setdefault(image_id, where)
         return graph
 
@@ -139,6 +152,10 @@ def _stays_at_origin(graph: SceneGraph) -> bool:
     # A stated size of 1 × 1 is the unit square of fractions, not a tiny image.
     is_tiny = graph.size is not None and 1 < max(graph.size) <= _TINY_SIDE
     return not is_tiny and bool(graph.boxes.max() < _LARGEST_FRACTION)
+
+
+def _too_many(boxes: int, limit: int) -> str:
+    return f"{boxes:,} boxes; the limit is {limit:,}. Keep the best ones."
 
 
 def _rows(is_bad: np.ndarray) -> list[int]:

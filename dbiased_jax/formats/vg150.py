@@ -2,11 +2,12 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import h5py
 import msgspec
 import numpy as np
-from jaxtyping import Float64, Int64
+from jaxtyping import Float64, Real
 
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import completion, files, names, typed_json
@@ -26,6 +27,7 @@ MAX_IMAGES, MAX_ROWS = 1_000_000, 20_000_000
 """A few bytes of HDF5 can declare an array that fills the memory."""
 
 _LONG_SIDE = 1024
+_FAR_OUTSIDE = 1100
 _SPLITS = {0: "train", 1: "val", 2: "test"}
 # Arrays that share their rows, each with its number of columns.
 _TABLES = (
@@ -40,7 +42,7 @@ _LAYOUT = Layout(
     predicate="predicates of its relation {}",
 )
 
-_Arrays = dict[str, Int64[np.ndarray, "rows *columns"]]
+_Arrays = dict[str, Real[np.ndarray, "rows *columns"]]
 
 
 class _Dictionary(msgspec.Struct):
@@ -52,6 +54,7 @@ class _Image(msgspec.Struct):
     image_id: Id
     width: Index
     height: Index
+    url: Any = None
 
 
 def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
@@ -60,7 +63,8 @@ def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
     vocabulary = _read_vocabulary(files.require(path.parent, "*dicts*.json")[0])
     rows = len(arrays["split"])
     images = _read_images(path.with_name("image_data.json"), rows, photos)
-    centred, ends, predicates = arrays["boxes_1024"], arrays["relationships"], arrays["predicates"]
+    stored, ends, predicates = arrays["boxes_1024"], arrays["relationships"], arrays["predicates"]
+    in_pixels = _holds_pixel_corners(stored, path)
 
     graphs = []
     rows_used = np.zeros(2, np.int64)
@@ -69,7 +73,7 @@ def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
         for row, code in enumerate(arrays["split"].tolist()):
             image = images[row] if images else None
             where = f"{path}, row {row}" + (f" (image {image.image_id})" if image else "")
-            box_rows = _row_range(arrays, "box", row, len(centred), where, faults)
+            box_rows = _row_range(arrays, "box", row, len(stored), where, faults)
             relation_rows = _row_range(arrays, "rel", row, len(ends), where, faults)
             if box_rows is None or relation_rows is None:
                 continue
@@ -83,12 +87,13 @@ def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
             if code not in _SPLITS:
                 faults.add(f"{where}, split", f"{code} is no split. Use 0 (train), 1 (val) or 2 (test).")
             size = (image.width, image.height) if image else None
+            scale = max(*size, 1) / _LONG_SIDE if size else 1
             graphs.append(
                 validator.graph(
                     where,
                     # A bare row number would be taken for an image id, and matched with the wrong photo.
                     str(image.image_id) if image else f"row-{row}",
-                    boxes=_corners(centred[box_rows]) * (max(*size, 1) / _LONG_SIDE if size else 1),
+                    boxes=stored[box_rows] if in_pixels else _corners(stored[box_rows]) * scale,
                     labels=arrays["labels"][box_rows],
                     relations=np.column_stack(
                         [ends[relation_rows] - box_rows.start, predicates[relation_rows]]
@@ -96,13 +101,16 @@ def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
                     size=size,
                     split=_SPLITS.get(code),
                     photo=f"{image.image_id}.jpg" if image else None,
+                    ignore_exif=True,
                 )
             )
 
     caveats = []
     if rows != IMAGES:
         caveats.append(f"The file has {rows:,} images, and VG150 has {IMAGES:,}.")
-    if not images:
+    if in_pixels:
+        caveats.append(f"boxes_1024 is read as corners in pixels, as its values pass {_LONG_SIDE}.")
+    elif not images:
         caveats.append(f"Without image_data.json, boxes are in units of 1/{_LONG_SIDE} of the long side.")
     graphs = completion.first_as_validation(graphs, VALIDATION_IMAGES)
     # Clipping is the last step of the field's decoding.
@@ -117,12 +125,16 @@ def _read_arrays(path: Path) -> _Arrays:
                 for key, columns in table.items():
                     if problem := _array_problem(file, key, columns):
                         faults.add(f"{path}, {key}", problem)
+                        continue
+                    values = file[key][:].reshape((-1, columns) if columns > 1 else -1)
+                    if values.dtype.kind != "f":
+                        arrays[key] = values.astype(np.int64, copy=False)
+                    elif key == "boxes_1024":
+                        arrays[key] = values.astype(np.float64)
+                    elif ((np.abs(values) < np.float64(2**31)) & (values == np.floor(values))).all():
+                        arrays[key] = values.astype(np.int64)
                     else:
-                        arrays[key] = (
-                            file[key][:]
-                            .astype(np.int64, copy=False)
-                            .reshape((-1, columns) if columns > 1 else -1)
-                        )
+                        faults.add(f"{path}, {key}", "holds a value that is no whole number. Correct it.")
                 lengths = {key: len(arrays[key]) for key in table if key in arrays}
                 if len(set(lengths.values())) > 1:
                     faults.add(str(path), f"these arrays must have equally many rows: {lengths}.")
@@ -147,8 +159,8 @@ def _array_problem(file: h5py.File, key: str, columns: int) -> str | None:
     array = file[key]
     if array.external or array.is_virtual:
         return "stored in another file, which is not followed. Copy it into this one."
-    if array.dtype.kind not in "iu" or not array.shape or (array.shape[1:] or (1,)) != (columns,):
-        return f"expected integers of shape (rows, {columns}), found {array.dtype} of shape {array.shape}."
+    if array.dtype.kind not in "iuf" or not array.shape or (array.shape[1:] or (1,)) != (columns,):
+        return f"expected numbers of shape (rows, {columns}), found {array.dtype} of shape {array.shape}."
     if len(array) > (limit := MAX_IMAGES if key in _TABLES[0] else MAX_ROWS):
         return f"{len(array):,} rows; the limit is {limit:,}."
     return None
@@ -173,9 +185,10 @@ def _read_images(path: Path, rows: int, photos: PhotoFolder | None) -> list[_Ima
         if photos:
             raise InputError(f"{path}: no such file. Only it says which photo belongs to which row.")
         return None
-    images = [
-        image for image in typed_json.load(path, list[_Image]) if str(image.image_id) not in CORRUPT_IMAGES
-    ]
+    images = typed_json.load(path, list[_Image])
+    # In other people's sets these are ordinary ids, with a row each.
+    if len(images) != rows or any("VG_100K" in str(image.url) for image in images):
+        images = [image for image in images if str(image.image_id) not in CORRUPT_IMAGES]
     if len(images) != rows:
         raise InputError(
             f"{path}: {len(images):,} images besides the corrupt ones, but {rows:,} rows in the HDF5 file, "
@@ -190,7 +203,7 @@ def _correct_sizes(images: list[_Image], photos: PhotoFolder) -> None:
     """A few stated sizes are wrong, and the boxes are relative to the real photo."""
     wrong = []
     for image in images:
-        size = photos.size(f"{image.image_id}.jpg")
+        size = photos.size(f"{image.image_id}.jpg", ignore_exif=True)
         if size and size != (image.width, image.height):
             wrong.append(image.image_id)
             image.width, image.height = size
@@ -202,10 +215,34 @@ def _correct_sizes(images: list[_Image], photos: PhotoFolder) -> None:
         )
 
 
-def _corners(centred: Int64[np.ndarray, "boxes 4"]) -> Float64[np.ndarray, "boxes 4"]:
-    """The field decodes inside an integer array, which truncates the first corner towards zero."""
-    first = np.trunc(centred[:, :2] - centred[:, 2:] / 2)
-    return np.hstack([first, first + centred[:, 2:]])
+def _holds_pixel_corners(stored: Real[np.ndarray, "boxes 4"], path: Path) -> bool:
+    """Other people's sets do not all keep to centres and sizes on a long side of 1024."""
+    stored = stored[np.isfinite(stored).all(axis=1)]
+    if not len(stored):
+        return False
+    first, second = stored[:, :2], stored[:, 2:]
+    # In Visual Genome, about one box in eight could be read either way.
+    are_ordered = (second >= first).all(axis=1).mean() > 0.9
+    if are_ordered and stored.max() > _FAR_OUTSIDE:
+        return True
+    margin = _FAR_OUTSIDE - _LONG_SIDE
+    outside = ((first - second / 2 < -margin) | (first + second / 2 > _FAR_OUTSIDE)).any(axis=1).mean()
+    if outside > 0.05:
+        raise InputError(
+            f"{path}, boxes_1024: seems to hold {'corners' if are_ordered else 'original pixels'}: "
+            f"as centres and sizes, {outside:.0%} of the boxes reach far outside 0 to {_LONG_SIDE}. "
+            f"Store (centre x, centre y, width, height) with the image's long side scaled to {_LONG_SIDE}, "
+            "or write graph lines."
+        )
+    return False
+
+
+def _corners(centred: Real[np.ndarray, "boxes 4"]) -> Float64[np.ndarray, "boxes 4"]:
+    """The field decodes inside the array, which for integers truncates the first corner towards zero."""
+    with np.errstate(invalid="ignore"):  # What is not finite is refused later.
+        first = centred[:, :2] - centred[:, 2:] / 2
+        first = first if centred.dtype.kind == "f" else np.trunc(first)
+        return np.hstack([first, first + centred[:, 2:]])
 
 
 def _row_range(arrays: _Arrays, kind: str, row: int, length: int, where: str, faults: Faults) -> slice | None:

@@ -62,6 +62,7 @@ def read(source: Path) -> GraphSet:
                         relations=relations,
                         size=(size.width, size.height) if size else None,
                         split=split,
+                        ignore_exif=True,
                     )
                 )
     return GraphSet(vocabulary, graphs)

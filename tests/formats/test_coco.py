@@ -52,3 +52,21 @@ def test_plain_coco_is_told_apart(tmp_path):
     (samples.coco_rel_json(tmp_path) / "rel.json").unlink()
     with pytest.raises(InputError, match="has no relations"):
         readers.read(tmp_path, "coco")
+
+
+@pytest.mark.parametrize(("root", "is_used"), [("horse", False), ("animals", False), ("horse", True)])
+def test_the_root_category_of_roboflow_is_no_class(tmp_path, root, is_used):
+    def add_root(content):
+        for category in content["categories"]:
+            category.update(id=category["id"] + 1, supercategory=root)
+        content["categories"].insert(0, {"id": 0, "name": root, "supercategory": "none"})
+        for entry in content["annotations"]:
+            entry["category_id"] = 0 if is_used and entry["category_id"] == 3 else entry["category_id"] + 1
+
+    clean = readers.read(samples.coco_rel_annotations(tmp_path), "coco")
+    for path in tmp_path.glob("*/*.json"):
+        samples.edit_json(path, add_root)
+    graph_set = readers.read(tmp_path, "coco")
+
+    assert sorted(graph_set.vocabulary.objects) == samples.CLASSES
+    assert samples.contents(graph_set) == samples.contents(clean)

@@ -84,16 +84,6 @@ def test_on_unknown_supplies_ids(tmp_path):
     assert (graph.labels.tolist(), graph.relations.tolist()) == ([50, 4], [[0, 1, 60]])
 
 
-def test_misnamed_fields_are_pointed_out(tmp_path, caplog):
-    record = {
-        "id": "a",
-        "objects": [{"label": "cup", "box": [0, 0, 9, 9], "confidence": 0.5}],
-        "relationships": [],
-    }
-    graph_lines.read(write_lines(tmp_path / "g", [record]))
-    assert "objects[].confidence, relationships" in caplog.text
-
-
 @pytest.mark.parametrize("text", [json.dumps([line("a")]), json.dumps(line("a"), indent=2)])
 def test_a_json_document_is_named_as_the_cause(tmp_path, text):
     (tmp_path / "g").write_text(text)

@@ -24,11 +24,12 @@ from dbiased_jax.formats import (
     manifests,
     readers,
     typed_json,
+    validation,
     vg150,
     word_vectors,
 )
 from dbiased_jax.formats.json_depth import MAX_DEPTH, count_separators, refuse_deep_nesting
-from dbiased_jax.graphs import MAX_BOXES, MAX_SIDE, Vocabulary
+from dbiased_jax.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, Vocabulary
 from dbiased_jax.inference.predictor import Predictor
 from dbiased_jax.reports import drawing
 from tests.formats import samples
@@ -39,6 +40,10 @@ VOCABULARY = Vocabulary(("person",), ())
 PERSON = ("person", [0, 0, 9, 9])
 TOO_MANY = "1,001 (boxes|detections)"
 TOO_DEEP = "nested deeper than the limit of 100"
+
+
+def people(count):
+    return [("person", [0, 0, 9, 9 + index]) for index in range(count)]
 
 
 def nested(depth, value=0):
@@ -54,6 +59,7 @@ def test_the_docs_state_the_limits():
     ]
     assert stated == [
         MAX_BOXES,
+        MAX_LISTED_BOXES,
         photos.MAX_PIXELS,
         MAX_SIDE,
         files.MAX_LINE_LENGTH,
@@ -88,6 +94,8 @@ def test_entries_are_counted_whatever_they_hold(entries):
 
 @pytest.mark.parametrize("odd", [float("nan"), float("inf"), -float("inf"), "a, NaN", None])
 def test_too_many_boxes_never_reach_the_slow_parser(tmp_path, monkeypatch, odd):
+    monkeypatch.setattr(validation, "MAX_LISTED_BOXES", MAX_BOXES)
+
     def read(count):
         objects = [PERSON] * (count - 1) + [("person", [0, 0, 9, odd])]
         readers.read(write_lines(tmp_path / "g", [line("a", (objects, []))]))
@@ -99,7 +107,8 @@ def test_too_many_boxes_never_reach_the_slow_parser(tmp_path, monkeypatch, odd):
         read(MAX_BOXES + 1)
 
 
-def test_a_cut_line_is_refused_for_its_boxes_only_if_they_are_too_many(tmp_path):
+def test_a_cut_line_is_refused_for_its_boxes_only_if_they_are_too_many(tmp_path, monkeypatch):
+    monkeypatch.setattr(validation, "MAX_LISTED_BOXES", MAX_BOXES)
     for count, relations, message in [(MAX_BOXES + 1, 0, TOO_MANY), (2, 2000, "not valid JSON")]:
         text = json.dumps(line("a", ([PERSON] * count, [(0, "on", 1)] * relations)))
         (tmp_path / "g").write_text(text[: text.rindex("]}")].removesuffix('], "relations": ['))
@@ -167,7 +176,7 @@ def test_every_verb_refuses_lines_past_a_limit(tmp_path, monkeypatch, capsys, ve
     monkeypatch.setattr(files, "MAX_LINE_LENGTH", 100_000)
     write_lines(tmp_path / "GOOD", [line("a", ([PERSON] * 2, [(0, "on", 1)]))])
     for record, message in [
-        (line("a", ([PERSON] * (MAX_BOXES + 1), [])), TOO_MANY),
+        (line("a", (people(MAX_BOXES + 1), [])), TOO_MANY),
         (line("a", ([PERSON], []), width=MAX_SIDE + 1, height=9), "1 to 1,000,000 pixels"),
         (line("a", ([PERSON], []), extra=nested(MAX_DEPTH)), TOO_DEEP),
         (line("a" * 100_000, ([PERSON], [])), "longer than the limit"),
@@ -202,7 +211,7 @@ def test_lines_of_every_kind_are_bounded(tmp_path, monkeypatch):
     ],
 )
 def test_objects_given_from_python(entry, count, message):
-    objects = [{"label": "person", "box": np.array([0, 0, 9, 9]), **entry}] * count
+    objects = [{"label": label, "box": np.array(box), **entry} for label, box in people(count)]
     with pytest.raises(InputError, match=message):
         graph_lines.from_record({"id": "a", "objects": objects}, VOCABULARY)
 

@@ -17,9 +17,9 @@ def each_row(change):
     return "".join(change(row.split(",")) + "\n" for row in CSV_TRAIN.splitlines())
 
 
-def test_fractions_take_the_upright_size_of_the_photo(tmp_path):
+def test_fractions_take_the_stored_size_of_the_photo(tmp_path):
     samples.write_photo(tmp_path / "train/a.jpg")
-    samples.write_photo(tmp_path / "test/b.jpg", (256, 512), orientation=6)
+    samples.write_photo(tmp_path / "test/b.jpg", (512, 256), orientation=6)
 
     graph_set = readers.read(samples.open_images_csv(tmp_path), "open-images", ReadOptions(photos=tmp_path))
 

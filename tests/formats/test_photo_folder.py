@@ -11,7 +11,7 @@ def test_vrd_without_size_files_takes_sizes_from_its_two_folders(tmp_path):
     for path in samples.vrd(tmp_path).glob("*metadata.json"):
         path.unlink()
     assert {graph.size for graph in readers.read(tmp_path, "vrd").graphs} == {None}
-    samples.write_photo(tmp_path / "sg_train_images/a.jpg", (300, 600), orientation=8)
+    samples.write_photo(tmp_path / "sg_train_images/a.jpg", (600, 300), orientation=8)
     samples.write_photo(tmp_path / "sg_test_images/b.PNG")
 
     graphs = readers.read(tmp_path, "vrd", ReadOptions(photos=tmp_path)).graphs
@@ -40,7 +40,18 @@ def test_the_wrong_folder_is_refused(tmp_path):
         readers.read(samples.graphs(tmp_path), options=ReadOptions(photos=tmp_path))
 
 
-def test_a_size_that_differs_from_the_photo_is_pointed_out(tmp_path, caplog):
-    samples.write_photo(tmp_path / "a.jpg", orientation=6)
-    readers.read(samples.graphs(tmp_path), options=ReadOptions(photos=tmp_path))
-    assert "a.jpg is (256, 512), not (512, 256)" in caplog.text
+@pytest.mark.parametrize(
+    ("size", "orientation", "remedy"),
+    [((512, 256), 6, '"ignore_exif": true'), ((256, 512), 1, "correct the"), ((512, 300), 1, "correct the")],
+)
+def test_a_photo_that_contradicts_the_stated_size_is_refused(tmp_path, size, orientation, remedy):
+    samples.write_photo(tmp_path / "a.jpg", size, orientation)
+    with pytest.raises(InputError, match=rf"a\.jpg is .*, but the stated size is \(512, 256\).*{remedy}"):
+        readers.read(samples.graphs(tmp_path), options=ReadOptions(photos=tmp_path))
+
+
+@pytest.mark.parametrize("size", [(1024, 512), (33, 16), (511, 256)])
+def test_a_resized_copy_leaves_the_stated_size(tmp_path, size):
+    samples.write_photo(tmp_path / "a.jpg", size)
+    graph = readers.read(samples.graphs(tmp_path), options=ReadOptions(photos=tmp_path)).graphs[0]
+    assert (graph.photo, graph.size) == ("a.jpg", (512, 256))

@@ -36,6 +36,13 @@ def test_a_piece_of_vg150(shared):
     assert set(counts(complete(graph_set))) == {"train", "val", "test"}
 
 
+def test_the_gqa200_test_file(shared):
+    graph_set = readers.read(shared / "data/gqa", "gqa")
+    images, _, relations = counts(graph_set)["test"]
+    assert (images, relations, vocabulary_sizes(graph_set)) == (8208, 38144, (200, 100))
+    assert graph_set.graphs[2677].boxes[1].tolist() == [0, 0, 403, 0]
+
+
 def test_the_open_images_challenge_table(shared):
     graph_set = readers.read(shared / "data/open-images", "open-images")
     assert counts(graph_set) == {"val": (625, 625, 1418)}

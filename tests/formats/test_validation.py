@@ -164,3 +164,62 @@ def test_faults_are_capped(tmp_path):
 def test_fractions_are_not_taken_for_pixels(tmp_path):
     path = samples.write_lines(tmp_path / "g", [samples.line("a", ([("cup", [0.1, 0.2, 0.5, 1.0])], []))])
     assert "fractions" in refusal(path)
+
+
+@pytest.mark.parametrize("in_pixels", [1, 19])
+def test_fractions_are_found_among_pixels(tmp_path, in_pixels):
+    fractions = ([("cup", [0.1, 0.2, 0.5, 1.02])], [])
+    records = [samples.line(index, samples.HAT if index < in_pixels else fractions) for index in range(20)]
+    assert f"image '{in_pixels}'" in refusal(samples.write_lines(tmp_path / "g", records))
+
+
+def test_specks_at_the_origin_and_tiny_images_are_no_fractions(tmp_path):
+    records = [
+        samples.line("speck", ([("cup", [0, 0, 1, 1])], [])),
+        samples.line("tiny", ([("cup", [0, 0, 0.5, 1])], []), width=2, height=2),
+        samples.line("mixed", ([("cup", [0.1, 0.2, 0.9, 1.1]), ("cup", [5, 5, 50, 50])], [])),
+    ]
+    for chosen in (records, *([record] for record in records)):
+        assert len(readers.read(samples.write_lines(tmp_path / "g", chosen)).graphs) == len(chosen)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("a.JPG", "a photo"), ("a.mp4", "a video"), ("a.gz", "not UTF-8")]
+)
+def test_a_file_that_is_no_text_is_called_what_it_is(tmp_path, name, cause):
+    (tmp_path / name).write_bytes(b"\xff\xd8\xff")
+    assert f"{name}: {cause}" in refusal(tmp_path / name)
+
+
+@pytest.mark.parametrize("content", [b"\xff", b"[]", b"a,b", b'{"images": []}', None])
+def test_advice_on_formats_names_a_command_that_has_the_option(tmp_path, content):
+    path = tmp_path / "g"
+    path.mkdir() if content is None else path.write_bytes(content)
+    message = refusal(path)
+    assert message.count("--format") == message.count("dbiased convert --format") == 1
+
+
+def test_gqa200_boxes_are_clipped_before_they_count_as_inverted(tmp_path):
+    def set_box(box):
+        samples.edit_json(
+            tmp_path / "GQA_200_Test.json", lambda value: put(value, ("gt_boxes_all", 0, 0), box)
+        )
+
+    samples.gqa200(tmp_path)
+    set_box([0, 0, 540, -45])
+    graph_set = readers.read(tmp_path, "gqa")
+    graph = graph_set.graphs[0]
+    assert (graph.boxes[0].tolist(), len(graph.relations), graph_set.clipped_boxes) == ([0, 0, 511, 0], 1, 1)
+
+    set_box([90, 0, 40, 45])
+    assert "inverted" in refusal(tmp_path, "gqa")
+    own = samples.line("a", ([("cup", [0, 0, 540, -45])], []), width=512, height=256)
+    assert "inverted" in refusal(samples.write_lines(tmp_path / "g", [own]))
+
+
+def test_a_psg_file_with_part_of_its_test_images_is_not_comparable(tmp_path):
+    assert readers.read(samples.psg(tmp_path), "psg").caveats == ()
+    samples.edit_json(tmp_path / "psg.json", lambda value: value["test_image_ids"].append("9"))
+    assert readers.read(tmp_path, "psg").caveats == (
+        "1 of the 3 listed test images are absent from the file.",
+    )

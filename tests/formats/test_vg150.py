@@ -53,7 +53,11 @@ def test_both_photo_folders_and_a_wrong_stated_size(tmp_path, caplog):
             {"labels": [[3], [2], [4], [0], [1]]},
             r"row 1 \(image 1593\), labels of its box 0: 0 is out of range",
         ),
-        ({"boxes_1024": np.zeros((5, 4))}, "expected integers"),
+        ({"boxes_1024": np.zeros((5, 3))}, "expected numbers"),
+        ({"boxes_1024": np.full((5, 4), np.nan)}, "Give finite pixel"),
+        ({"labels": [[1.5]] * 5}, "no whole number"),
+        ({"boxes_1024": [[100, 50, 900, 700]] * 5}, "seems to hold corners"),
+        ({"boxes_1024": [[1500, 900, 200, 100]] * 5}, "seems to hold original pixels"),
         ({"img_to_last_box": [2, 5, -1]}, "3 to 5 is no range within the 5 rows"),
         ({"relationships": [[0, 1], [0, 2], [0, 3], [3, 4]]}, "row 0 .* joins objects 0 and 3"),
         ({"split": [0, 2, 3]}, "3 is no split"),
@@ -62,6 +66,29 @@ def test_both_photo_folders_and_a_wrong_stated_size(tmp_path, caplog):
 def test_refusals(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         readers.read(samples.vg150(tmp_path, **changes), "vg150")
+
+
+def test_float_boxes_are_not_truncated(shared):
+    graph_set = readers.read(shared / "cases/vg-layout-float-boxes", "vg150")
+    objects, relations = samples.content(graph_set.graphs[1], graph_set.vocabulary)
+    assert (objects[0], relations) == (("cart", [180.25, 290.5, 220.75, 310.5]), [(0, "on", 1)])
+
+
+def test_corners_past_1024_are_not_read_as_centres(shared):
+    graph_set = readers.read(shared / "cases/vg-layout-corner-boxes", "vg150")
+    objects, relations = samples.content(graph_set.graphs[1], graph_set.vocabulary)
+    assert (objects[0], relations) == (("cart", [1500, 420, 1700, 600]), [(0, "on", 1)])
+
+
+def test_the_ids_of_corrupt_images_are_ordinary_in_other_sets(tmp_path):
+    graphs = readers.read(samples.vg150(tmp_path, (1591, 1592, 4617)), "vg150").graphs
+    assert [graph.id for graph in graphs] == ["1591", "1592", "4617"]
+
+    # In a piece of Visual Genome itself, equal counts would be chance.
+    url = "https://cs.stanford.edu/people/rak248/VG_100K/1591.jpg"
+    samples.edit_json(tmp_path / "image_data.json", lambda images: images[0].update(url=url))
+    with pytest.raises(InputError, match="1 images besides the corrupt ones"):
+        readers.read(tmp_path, "vg150")
 
 
 def test_a_huge_declared_array_is_not_loaded(tmp_path):

@@ -1,0 +1,61 @@
+"""Many tools write two fresh boxes for each triplet, and so list one object many times."""
+
+import dataclasses
+import logging
+
+import numpy as np
+from jaxtyping import Int32, Int64
+
+from dbiased_jax.graphs import GraphSet, SceneGraph
+
+logger = logging.getLogger(__name__)
+
+_LEAST_SHARE = 0.1
+"""In a published set, a few images have this form by chance. They stay as they are."""
+
+
+def distinct(graph: SceneGraph) -> tuple[Int64[np.ndarray, " distinct"], Int32[np.ndarray, " objects"]]:
+    """The first object of each label and box, and every object's position among those."""
+    positions: dict[tuple[float, ...], int] = {}
+    rows = map(tuple, np.column_stack([graph.labels, graph.boxes]).tolist())
+    merged = np.array([positions.setdefault(row, len(positions)) for row in rows], np.int32)
+    return np.unique(merged, return_index=True)[1], merged
+
+
+def merge(graph: SceneGraph) -> SceneGraph:
+    """Objects of equal label and box become one. Every triplet keeps its product of scores."""
+    firsts, merged = distinct(graph)
+    if len(firsts) == len(merged):
+        return graph
+    ends = graph.relations[:, :2]
+    best, relation_scores = None, graph.relation_scores
+    if (scores := graph.object_scores) is not None:
+        best = np.zeros(len(firsts), np.float32)
+        np.maximum.at(best, merged, scores)
+        if (is_weaker := scores < best[merged]).any():
+            shares = np.divide(scores, best[merged], out=np.ones(len(scores)), where=is_weaker, dtype=float)
+            own = 1 if relation_scores is None else relation_scores
+            relation_scores = (own * shares[ends].prod(axis=1)).astype(np.float32)
+    return dataclasses.replace(
+        graph,
+        boxes=graph.boxes[firsts],
+        labels=graph.labels[firsts],
+        relations=np.column_stack([merged[ends], graph.relations[:, 2]]),
+        object_scores=best,
+        relation_scores=relation_scores,
+    )
+
+
+def merge_fresh_boxes(graph_set: GraphSet) -> GraphSet:
+    """Training would take the copies of two related objects for an unrelated pair."""
+    graphs = [merge(graph) if _has_fresh_boxes(graph) else graph for graph in graph_set.graphs]
+    changed = sum(new is not old for new, old in zip(graphs, graph_set.graphs, strict=True))
+    if changed <= _LEAST_SHARE * sum(len(graph.relations) > 1 for graph in graphs):
+        return graph_set
+    logger.info("In %d of the images, objects of equal label and box are taken as one.", changed)
+    return dataclasses.replace(graph_set, graphs=graphs)
+
+
+def _has_fresh_boxes(graph: SceneGraph) -> bool:
+    ends = graph.relations[:, :2].ravel().tolist()
+    return len(graph.relations) > 1 and len(set(ends)) == len(ends)
