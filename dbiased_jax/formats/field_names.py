@@ -44,7 +44,7 @@ def misspelt(record: dict[str, Any], fields: Collection[str]) -> Iterator[tuple[
         if key in fields or value in _EMPTY:
             continue
         field = "relations" if "relations" not in record and _lists_relations(value) else _meant(key)
-        if field in fields and record.get(field) in _EMPTY and _OPTIONAL[field][1](value):
+        if field and field in fields and record.get(field) in _EMPTY and _OPTIONAL[field][1](value):
             yield key, f"unknown field, whose data would be lost. Rename it to {field!r}, or remove it."
 
 

@@ -117,6 +117,8 @@ def _explain(value: Any, kind: Any, where: str, field: str, faults: Faults) -> N
 
 def _parts(value: Any, kind: Any) -> Iterable[tuple[str, Any, Any]]:
     container, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if len(arguments) == 2 and arguments[1] is type(None):
+        return _parts(value, arguments[0])
     if container is list and isinstance(value, list):
         return ((f"[{index}]", part, arguments[0]) for index, part in enumerate(value))
     if container is dict and isinstance(value, dict):

@@ -87,6 +87,7 @@ def refusal(source, format="graphs"):
             2,
             "joins objects 0 and 2, but the image has 2",
         ),
+        (samples.coco_rel_json, "rel.json", ("test", "2", 0, 2), "on", "test['2'][0]: Expected `int`"),
         (samples.coco_rel_json, "rel.json", ("test", "8"), [], "8 is not an id in the images of test.json"),
         (
             samples.psg,
