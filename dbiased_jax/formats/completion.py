@@ -1,16 +1,16 @@
 """Gives every image the size and split that training needs."""
 
 import dataclasses
-import hashlib
 
 import numpy as np
 
 from dbiased_jax import boxes
 from dbiased_jax.errors import InputError
+from dbiased_jax.formats import splitting
 from dbiased_jax.graphs import GraphSet, SceneGraph
 
-THREE_WAY_SHARES = {"train": 0.7, "val": 0.1, "test": 0.2}
-VALIDATION_SHARES = {"train": 0.9, "val": 0.1}
+THREE_WAY_SHARES = (0.7, 0.1, 0.2)
+VALIDATION_SHARES = (0.9, 0.1)
 
 
 def complete(graph_set: GraphSet) -> GraphSet:
@@ -70,23 +70,26 @@ def box_extent(graph: SceneGraph) -> tuple[int, int]:
 
 
 def _with_splits(graph_set: GraphSet) -> GraphSet:
-    graphs, caveats = graph_set.graphs, graph_set.caveats
+    graphs, caveats, classes = graph_set.graphs, graph_set.caveats, graph_set.vocabulary.objects
     splits = [graph.split or "train" for graph in graphs]
     usable = {split for split, graph in zip(splits, graphs, strict=True) if len(graph.relations)}
     if "train" not in usable or len(usable) == 1:
-        splits = _cut(graphs, THREE_WAY_SHARES)
+        cut = splitting.cut(graphs, classes, THREE_WAY_SHARES)
+        splits = cut.splits
         caveats += (
-            "The source lacks a training or a held-out split; all images are cut 70/10/20 by their ids.",
+            "The source lacks a training or a held-out split; all images are cut about 70/10/20. "
+            f"Near-duplicates, which {cut.grouped:,} images have by their boxes, stay together.",
+            *_chain_caveats(cut),
         )
     elif len(usable) == 2:
         if "test" not in usable:
             splits = ["test" if split == "val" else split for split in splits]
             caveats += ("The source has no test split; its validation split serves as one.",)
         training = [index for index, split in enumerate(splits) if split == "train"]
-        for index, split in zip(
-            training, _cut([graphs[i] for i in training], VALIDATION_SHARES), strict=True
-        ):
+        cut = splitting.cut([graphs[index] for index in training], classes, VALIDATION_SHARES)
+        for index, split in zip(training, cut.splits, strict=True):
             splits[index] = split
+        caveats += _chain_caveats(cut)
     graphs = [
         graph if graph.split == split else dataclasses.replace(graph, split=split)
         for graph, split in zip(graphs, splits, strict=True)
@@ -94,22 +97,11 @@ def _with_splits(graph_set: GraphSet) -> GraphSet:
     return dataclasses.replace(graph_set, graphs=graphs, caveats=caveats)
 
 
-def _cut(graphs: list[SceneGraph], shares: dict[str, float]) -> list[str]:
-    """A split for each graph. It follows from the id alone, so images keep theirs when a set grows."""
-    names = list(shares)
-    draws = np.array([_draw(graph.id) for graph in graphs])
-    parts = np.searchsorted(np.cumsum(list(shares.values()))[:-1], draws, side="right")
-    # Chance can leave a split of a tiny set without relations. It then takes an image from the largest one,
-    # in the order of need: training takes even the only image.
-    has_relations = np.array([len(graph.relations) > 0 for graph in graphs])
-    for needy in (names.index(name) for name in ("train", "test", "val") if name in names):
-        counts = np.bincount(parts[has_relations], minlength=len(names))
-        if counts[needy] == 0 and (counts.max() > 1 or names[needy] == "train"):
-            donors = np.flatnonzero(has_relations & (parts == counts.argmax()))
-            parts[donors[draws[donors].argmax()]] = needy
-    return [names[part] for part in parts]
-
-
-def _draw(image_id: str) -> float:
-    """Uniform in [0, 1), and the same on every machine."""
-    return int.from_bytes(hashlib.sha256(image_id.encode()).digest()[:6]) / 2**48
+def _chain_caveats(cut: splitting.Cut) -> tuple[str, ...]:
+    if not cut.divided:
+        return ()
+    return (
+        f"One chain of {cut.divided:,} near-duplicates, such as a video, was too long for one split and is "
+        f"cut into stretches. Where they meet, {cut.beside_training:,} validation images resemble "
+        "training ones.",
+    )

@@ -12,9 +12,10 @@ from dbiased_jax.formats.summary import summarise
 from dbiased_jax.graphs import GraphSet, SceneGraph, Vocabulary
 
 
-def graph(
-    image_id, split=None, relations=((0, 1, 1),), size=(100, 50), boxes=((0, 0, 9, 9), (5, 5, 20.5, 30))
-):
+def graph(image_id, split=None, relations=((0, 1, 1),), size=(100, 50), boxes=None):
+    if boxes is None:
+        corners = np.random.default_rng([1, *str(image_id).encode()]).uniform(0, 1, (6, 2)) * (90, 40)
+        boxes = np.hstack([corners, corners + 5])
     relations = np.array(relations, np.int32).reshape(-1, 3)
     return SceneGraph(
         str(image_id), np.array(boxes, np.float32), np.ones(len(boxes), np.int32), relations, size, split
@@ -43,7 +44,7 @@ def test_validation_is_cut_from_training(held_out, caveats):
 
 
 @pytest.mark.parametrize("only", [None, "train", "test"])
-def test_a_single_split_is_cut_in_three_by_id_alone(only):
+def test_a_single_split_of_unrelated_images_is_cut_in_three_by_id_alone(only):
     graphs = [graph(i, only) for i in range(2000)]
     completed = complete(graph_set(graphs))
 
@@ -64,7 +65,7 @@ def test_tiny_sets_fill_as_many_splits_as_they_can(ids):
 
 
 def test_a_missing_size_is_the_extent_of_the_boxes():
-    completed = complete(graph_set([graph(0, size=None)]))
+    completed = complete(graph_set([graph(0, size=None, boxes=[(0, 0, 9, 9), (5, 5, 20.5, 30)])]))
     assert completed.graphs[0].size == (22, 31)
     assert "1 of the images take the extent" in completed.caveats[-1]
 
@@ -86,7 +87,7 @@ def test_clipping_and_the_summary():
     assert summarise(completed) == summarise(source) == summarise(complete(completed))
     text = " ".join(summarise(dataclasses.replace(completed, caveats=("Guessed.",))).split())
     for expected in (
-        "train 1 1 3 4 val 1 1 2 1 test 2 1 4 1 all 4 3 9 6",
+        "train 1 1 3 4 val 1 1 6 1 test 2 1 12 1 all 4 3 21 6",
         "head (1): on 1 tail (1): by 0 ",
         "2 duplicate relations",
         "1 self-relations",

@@ -1,0 +1,155 @@
+"""Cuts images into splits, so that near-duplicates stay together."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy.sparse import csgraph, csr_array
+
+from dbiased_jax.errors import InputError
+from dbiased_jax.formats import near_duplicates
+from dbiased_jax.graphs import SPLITS, SceneGraph
+
+TRAIN, VAL, TEST = range(len(SPLITS))
+LARGE_GROUP = 0.01
+"""A group with this share of the images may leave the split that it drew, to even out the shares."""
+SHARE_TOLERANCE = 0.25
+"""Shares need no evening out while each is this close to its aim, as a fraction of the aim."""
+LEAST_SHARE = 0.25
+"""A split that whole groups leave with less than this fraction of its aim is too small."""
+MOST_VALIDATION_BESIDE_TRAINING = 0.5
+
+Splits = Int[np.ndarray, " images"]
+Shares = Float[np.ndarray, " splits"]
+Mask = Bool[np.ndarray, " images"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Cut:
+    splits: list[str]
+    grouped: int
+    """How many images have a near-duplicate."""
+    divided: int
+    """How many images form a chain that was too long to keep whole."""
+    beside_training: int
+    """How many validation images of that chain have a near-duplicate in training. No test image has."""
+
+
+def cut(graphs: Sequence[SceneGraph], classes: Sequence[str], shares: Sequence[float]) -> Cut:
+    """`shares` are the aims for training, validation and, if there is a third, test.
+
+    A group is a set of images joined by near-duplicates. Its first id draws its split, so images keep
+    theirs as a set grows, unless groups merge or large ones must be evened out.
+    """
+    order = sorted(range(len(graphs)), key=lambda index: (len(graphs[index].id), graphs[index].id))
+    graphs, aims = [graphs[index] for index in order], np.array(shares)
+    relations = np.array([len(graph.relations) for graph in graphs])
+    usable = relations > 0
+    links = _links(graphs, classes)
+    _, groups = csgraph.connected_components(links, directed=False)
+    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    weights = np.bincount(groups, usable)
+
+    draws = np.array([near_duplicates.stable_hash(graphs[first].id) / 2**48 for first in firsts])
+    by_group = np.searchsorted(aims.cumsum()[:-1], draws, side="right")
+    # By images alone, a split could fill up with the nearly empty frames of a video.
+    portions = (weights / usable.sum() + np.bincount(groups, relations) / relations.sum()) / 2
+    _even_out(by_group, portions, weights > max(1, LARGE_GROUP * usable.sum()), aims)
+    _fill_empty_splits(by_group, weights, draws, len(aims))
+    splits, divided = by_group[groups], 0
+
+    counts = np.bincount(splits, usable, len(aims))
+    if (counts < LEAST_SHARE * aims * counts.sum()).any() and weights.max() > max(1, counts.sum() / 4):
+        chain = groups == weights.argmax()
+        stretches = _in_stretches(splits, chain, links, usable, aims)
+        if _holds_out(stretches, chain, links, usable, aims):
+            splits, divided = stretches, int(chain.sum())
+        elif not counts.all():
+            first, second = (graphs[index].id for index in np.flatnonzero(chain)[:2])
+            raise InputError(
+                f"cannot hold images out: {chain.sum():,} of {len(graphs):,}, such as {first!r} and "
+                f"{second!r}, have nearly the same boxes, so a score would measure memory. Add images of "
+                'other scenes, or choose the splits yourself: in graph lines, give each image a "split" of '
+                '"train", "val" or "test", and use all three.'
+            )
+    return Cut(
+        splits=[SPLITS[split] for split in splits[np.argsort(order)]],
+        grouped=int(sizes[sizes > 1].sum()),
+        divided=divided,
+        beside_training=int(_beside_training(splits, links).sum()),
+    )
+
+
+def _links(graphs: list[SceneGraph], classes: Sequence[str]) -> csr_array:
+    """The symmetric distances between near-duplicates, in whole numbers so that sums are exact."""
+    pairs, differences = near_duplicates.find(graphs, classes)
+    links = csr_array((1 + np.round(100 * differences), pairs.T), shape=(len(graphs),) * 2)
+    return links + links.T
+
+
+def _even_out(
+    by_group: Int[np.ndarray, " groups"],
+    portions: Float[np.ndarray, " groups"],
+    large: Bool[np.ndarray, " groups"],
+    aims: Shares,
+) -> None:
+    """Moves large groups, always the one that helps most, until the shares are near their aims."""
+    unit = np.eye(len(aims))
+    while True:
+        excess = np.bincount(by_group, portions, len(aims)) - aims
+        if (np.abs(excess) <= SHARE_TOLERANCE * aims).all():
+            return
+        best, least = None, (excess**2 / aims).sum().round(9)
+        for group, split in itertools.product(np.flatnonzero(large), range(len(aims))):
+            after = excess + portions[group] * (unit[split] - unit[by_group[group]])
+            if (error := (after**2 / aims).sum().round(9)) < least:
+                best, least = (group, split), error
+        if best is None:
+            return
+        by_group[best[0]] = best[1]
+
+
+def _fill_empty_splits(
+    by_group: Int[np.ndarray, " groups"],
+    weights: Float[np.ndarray, " groups"],
+    draws: Float[np.ndarray, " groups"],
+    count: int,
+) -> None:
+    """Chance can leave a split of a tiny set without relations. It then takes a small group from the split
+    that has the most, in the order of need: training takes even the only one.
+    """
+    for needy in (split for split in (TRAIN, TEST, VAL) if split < count):
+        counts = np.bincount(by_group[weights > 0], minlength=count)
+        if counts[needy] == 0 and (counts.max() > 1 or needy == TRAIN):
+            donors = np.flatnonzero((weights > 0) & (by_group == counts.argmax()))
+            by_group[donors[np.lexsort((-draws[donors], weights[donors]))[0]]] = needy
+
+
+def _in_stretches(splits: Splits, chain: Mask, links: csr_array, usable: Mask, aims: Shares) -> Splits:
+    """Walks the chain from one end, and gives test, validation and training in turn what they lack."""
+    members = np.flatnonzero(chain)
+    end = members[csgraph.dijkstra(links, indices=members[0])[members].argmax()]
+    members = members[csgraph.dijkstra(links, indices=end)[members].argsort(kind="stable")]
+    lacking = (aims * usable.sum() - np.bincount(splits[~chain], usable[~chain], len(aims))).clip(0)
+    # Validation keeps its share of the chain even if it lacks nothing, for it parts test from training.
+    lacking[VAL] = max(lacking[VAL], aims[VAL] * usable[members].sum())
+    ends = np.ceil(lacking[:0:-1].cumsum().round(6))
+    stretches = splits.copy()
+    stretches[members] = len(aims) - 1 - np.searchsorted(ends, usable[members].cumsum())
+    return stretches
+
+
+def _holds_out(splits: Splits, chain: Mask, links: csr_array, usable: Mask, aims: Shares) -> bool:
+    beside = _beside_training(splits, links)
+    return bool(
+        np.bincount(splits, usable, len(aims)).all()
+        and not beside[splits == TEST].any()
+        and beside.sum() <= MOST_VALIDATION_BESIDE_TRAINING * (chain & (splits == VAL)).sum()
+    )
+
+
+def _beside_training(splits: Splits, links: csr_array) -> Mask:
+    """The held-out images that have a near-duplicate in training."""
+    return (links @ (splits == TRAIN) > 0) & (splits != TRAIN)
