@@ -1,12 +1,13 @@
 """Reads the tensors of a `torch.save` file without PyTorch, and without running code from the file."""
 
 import collections
+import contextlib
 import io
 import math
 import mmap
 import pickle
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -82,16 +83,37 @@ class _Unpickler(pickle._Unpickler):
 
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """The checkpoint's `model` entry, or the whole of a bare state dict, without `module.` prefixes."""
+    with _opened(path, "checkpoint") as (content, read_storage):
+        return _model_tensors(content, read_storage)
+
+
+def read_tensor(path: Path) -> np.ndarray:
+    """For a file that holds one tensor and nothing else."""
+    with _opened(path, "tensor") as (content, read_storage):
+        if not isinstance(content, _Tensor):
+            raise ValueError("it holds something else")
+        return _view(content, read_storage(content.storage.key))
+
+
+def is_torch_file(path: Path) -> bool:
+    """By its first bytes, which are those of an archive or of a pickle."""
+    with path.open("rb") as file:
+        return file.read(2) in (b"PK", b"\x80\x02")
+
+
+@contextlib.contextmanager
+def _opened(path: Path, kind: str) -> Iterator[tuple[Any, Callable[[str], Any]]]:
     try:
         with path.open("rb") as file:
             if file.read(2) == b"PK":
                 with zipfile.ZipFile(file) as archive:
-                    return _model_tensors(*_open_zip(archive))
-            # Mapped, so that the optimiser's state is never read.
-            return _model_tensors(*_open_legacy(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+                    yield _open_zip(archive)
+            else:
+                # Mapped, so that the optimiser's state is never read.
+                yield _open_legacy(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except Exception as error:  # A damaged pickle can raise any type.
         raise InputError(
-            f"Cannot read {path} as a PyTorch checkpoint: {str(error) or 'it is cut short'}."
+            f"Cannot read {path} as a PyTorch {kind}: {str(error) or 'it is cut short'}."
         ) from error
 
 

@@ -4,8 +4,10 @@
     {"columns": ["subject", "predicate", "object"], "triplets": [["person", "ride", "horse"]]}
 
 Entries are names, or ids from 1. The order is subject, object, predicate unless `columns` states another.
+A file of `torch.save` with one tensor of such ids is read too, as VG150's list is published in that form.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -13,7 +15,7 @@ import numpy as np
 from jaxtyping import Int32
 
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import names, typed_json
+from dbiased_jax.formats import names, torch_file, typed_json
 from dbiased_jax.formats.faults import Faults
 from dbiased_jax.formats.files import open_text
 from dbiased_jax.formats.graph_lines import OnUnknown
@@ -47,12 +49,15 @@ def read(
     if not table.triplets:
         raise InputError(f"{path}: holds no triplets.")
     ids = np.zeros((len(table.triplets), 3), np.int32)
+    finders = {"object": names.finder(vocabulary.objects), "predicate": names.finder(vocabulary.predicates)}
     with Faults() as faults:
         for index, row in enumerate(table.triplets):
             for column, entry in zip(columns, row, strict=True):
                 kind = "predicate" if column == "predicate" else "object"
                 try:
-                    ids[index, COLUMNS.index(column)] = _id_of(entry, kind, vocabulary, on_unknown)
+                    ids[index, COLUMNS.index(column)] = _id_of(
+                        entry, kind, vocabulary, finders[kind], on_unknown
+                    )
                 except InputError as error:
                     faults.add(f"{path}, triplet {index}, {column}", str(error))
     ids = ids[(ids > BACKGROUND).all(axis=1)]
@@ -62,16 +67,30 @@ def read(
 
 
 def _load(path: Path) -> _Table:
+    if path.is_file() and torch_file.is_torch_file(path):
+        ids = torch_file.read_tensor(path)
+        if ids.shape[1:] != (3,) or ids.dtype.kind not in "iu":
+            raise InputError(
+                f"{path}: holds a {ids.dtype} tensor of shape {ids.shape}. "
+                "Save whole numbers in three columns: subject, object, predicate."
+            )
+        return _Table(ids.tolist())
     with open_text(path) as file:
         is_list = file.read().lstrip().startswith("[")
     return _Table(typed_json.load(path, list[_Row])) if is_list else typed_json.load(path, _Table)
 
 
-def _id_of(entry: Id, kind: str, vocabulary: Vocabulary, on_unknown: OnUnknown | None) -> int:
+def _id_of(
+    entry: Id,
+    kind: str,
+    vocabulary: Vocabulary,
+    find: Callable[[str], str | None],
+    on_unknown: OnUnknown | None,
+) -> int:
     known = vocabulary.predicate_ids if kind == "predicate" else vocabulary.object_ids
     text = names.clean(str(entry))
-    if isinstance(entry, str) and text in known:
-        return known[text]
+    if isinstance(entry, str) and (name := find(text)):
+        return known[name]
     if not text.removeprefix("-").isdecimal():
         if on_unknown:
             return on_unknown(kind, text)

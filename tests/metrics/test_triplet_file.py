@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,7 @@ def read(tmp_path, content, **options):
     "content",
     [
         [["person", "horse", "ride"], ["猫", " horse", "near"]],
+        [["Person", "HORSE", "Ride"], ["猫", "horse", "near"]],
         [[2, 1, 2], ["3", "1", "1"]],
         {"note": "fixed", "triplets": [[2, 1, 2], [3, "horse", 1]]},
         {"columns": ["Subject", "Predicate", "Object"], "triplets": [["person", "ride", "horse"], [3, 1, 1]]},
@@ -60,3 +62,14 @@ def test_the_published_vg150_list(shared):
     triplets = triplet_file.read(shared / "spec/data/vg150_zero_shot_triplets.json", vocabulary)
     assert triplets.shape == (5971, 3)
     assert triplets.max(axis=0).tolist() == [150, 150, 50]
+    published = triplet_file.read(shared / "data/vg150/zeroshot_triplet.pytorch", vocabulary)
+    assert sorted(published.tolist()) == sorted(triplets.tolist())
+
+
+def test_other_pytorch_files_are_refused(shared, tmp_path):
+    with pytest.raises(InputError, match=r"zip.pth as a PyTorch tensor: it holds something else"):
+        triplet_file.read(Path(__file__).parents[1] / "detectors/samples/zip.pth", VOCABULARY)
+    published = (shared / "data/vg150/zeroshot_triplet.pytorch").read_bytes()
+    (tmp_path / "list.pytorch").write_bytes(published[:-8])
+    with pytest.raises(InputError, match="cut short"):
+        triplet_file.read(tmp_path / "list.pytorch", VOCABULARY)
