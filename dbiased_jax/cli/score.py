@@ -10,8 +10,12 @@ from dbiased_jax.metrics.files import ALL_SPLITS, score_files
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("truth", type=Path, metavar="TRUTH", help="annotations, as graph lines")
-    parser.add_argument("predictions", type=Path, metavar="PREDICTIONS", help="graph lines with the same ids")
-    parser.add_argument("--protocol", choices=PROTOCOLS, default="vg", help="default: vg")
+    parser.add_argument(
+        "predictions", type=Path, metavar="PREDICTIONS", help="graph lines of the same images"
+    )
+    parser.add_argument(
+        "--protocol", choices=PROTOCOLS, default="vg", help="how recall is counted; default: vg"
+    )
     parser.add_argument("--task", choices=TASKS, help="names the result; predcls and sgcls add A@K")
     parser.add_argument(
         "--split", choices=(*SPLITS, ALL_SPLITS), help="default: the truth's only split, or else test"

@@ -19,6 +19,11 @@ def check_truth(graph: SceneGraph, vocabulary: Vocabulary) -> None:
 
 def check_prediction(prediction: PairScores | SceneGraph, truth: SceneGraph, vocabulary: Vocabulary) -> None:
     if isinstance(prediction, SceneGraph):
+        if prediction.cut:
+            raise InputError(
+                'the prediction was cut for reading ("cut": true), so its recall would be far too low. '
+                "Predict again with `dbiased predict --full`, or with `full=True` in Python"
+            )
         _check_graph(prediction, vocabulary, "predicted", may_be_unknown=True)
         _check_scores("relation scores", prediction.relation_scores, len(prediction.relations))
     elif isinstance(prediction, PairScores):
@@ -37,6 +42,12 @@ def check_prediction(prediction: PairScores | SceneGraph, truth: SceneGraph, voc
     else:
         raise InputError(f"a prediction is PairScores, a SceneGraph or None, not {type(prediction).__name__}")
     _check_scores("object scores", prediction.object_scores, len(prediction.labels))
+
+
+def check_box_counts(truth: SceneGraph, prediction: PairScores | SceneGraph) -> None:
+    for side, boxes in (("annotated", truth.boxes), ("predicted", prediction.boxes)):
+        if len(boxes) > MAX_BOXES:
+            raise InputError(f"{len(boxes):,} {side} boxes; the limit is {MAX_BOXES:,}. Keep the best ones")
 
 
 def check_class_triplets(name: str, triplets: Int[np.ndarray, "triplets 3"], vocabulary: Vocabulary) -> None:
@@ -86,8 +97,6 @@ def _check_boxes(side: str, boxes: np.ndarray, objects: int) -> None:
     _check_shape(f"{side} boxes", boxes, (objects, 4))
     if not objects:
         return
-    if objects > MAX_BOXES:
-        raise InputError(f"{objects:,} {side} boxes; the limit is {MAX_BOXES:,}. Keep the best ones")
     low, high = extremes(boxes)
     if not -MAX_SIDE <= low <= high <= MAX_SIDE:
         raise InputError(f"{side} boxes must be finite pixel coordinates of at most {MAX_SIDE:,}")

@@ -42,9 +42,9 @@ def trade_offs(figures: dict[str, float]) -> dict[str, float]:
     return joined | {"Mean": sum(figures[name] for name in MEAN_OF) / len(MEAN_OF)}
 
 
-def frontier_point(constrained: Recall, top_two: Recall | None) -> dict[str, float]:
-    """R, mR and Mean alone. With `top_two`, R is that of the Open Images protocol."""
-    figures = recalls(constrained) | (at_cutoffs("R", top_two.pooled()) if top_two else {})
+def frontier_point(constrained: Recall, pooled: Recall | None) -> dict[str, float]:
+    """R, mR and Mean alone. R comes from `pooled` under the protocols that pool it."""
+    figures = recalls(constrained) | (at_cutoffs("R", pooled.pooled()) if pooled else {})
     figures |= trade_offs(figures)
     return {name: value for name, value in figures.items() if name.startswith(("R@", "mR@", "Mean"))}
 

@@ -1,10 +1,10 @@
 """Scores a file of predicted graph lines against one of annotations."""
 
 import collections
+import contextlib
 import dataclasses
 import itertools
-import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,11 @@ from tqdm import tqdm
 from dbiased_jax import long_tail
 from dbiased_jax.errors import InputError
 from dbiased_jax.formats import graph_lines, readers, triplet_file
+from dbiased_jax.formats.names import key
 from dbiased_jax.formats.options import ReadOptions
 from dbiased_jax.graphs import Protocol, SceneGraph, Vocabulary
 from dbiased_jax.metrics.checks import UNKNOWN
+from dbiased_jax.metrics.image_ids import OTHER_FOLDER, PhotoIndex
 from dbiased_jax.metrics.scorer import Scorer
 from dbiased_jax.metrics.scores import Scores
 
@@ -40,6 +42,11 @@ def score_files(
     split, graphs = _choose_split(truth, annotations.graphs, split)
     if not any(len(graph.relations) for graph in graphs):
         raise InputError(f"{truth}: no image to score has a relation. The annotations come first.")
+    if cut := next((graph.id for graph in graphs if graph.cut), None):
+        raise InputError(
+            f'{truth}, image {cut!r}: a prediction that was cut for reading ("cut": true). The annotations '
+            "come first. If this line has been corrected by hand, remove the field."
+        )
     seen_triplets, tail = _training_facts(seen, names) if seen else (None, None)
     listed = _listed_triplets(zero_shot, names, is_declared=bool(vocabulary)) if zero_shot else None
     scorer = Scorer(
@@ -47,6 +54,7 @@ def score_files(
         protocol=protocol,
         task=task,
         split=split,
+        data=truth.name,
         seen=None if zero_shot else seen_triplets,
         zero_shot=listed,
         tail=tail,
@@ -56,23 +64,22 @@ def score_files(
     waiting = {graph.id: graph for graph in graphs}
     other_ids = []
     predicted = graph_lines.stream(predictions, names, unknown_names.id_of)
-    for prediction in tqdm(predicted, "score", len(graphs), leave=False, unit="image", delay=2, disable=None):
+    shown = tqdm(predicted, "score", len(graphs), leave=False, unit="image", delay=2, disable=None)
+    for prediction in _with_truth_ids(predictions, shown, annotations.graphs):
         unknown_names.count_known(prediction)
         if prediction.id in waiting:
             _refuse_other_size(predictions, prediction, waiting[prediction.id])
-            scorer.add(waiting.pop(prediction.id), prediction)
+            with _located(predictions):
+                scorer.add(waiting.pop(prediction.id), prediction)
         else:
             other_ids.append(prediction.id)
     splits = {graph.id: graph.split for graph in annotations.graphs}
     if len(waiting) == len(graphs):
         raise InputError(f"{predictions}: {_why_no_image_matches(other_ids, splits, split)}")
-    for graph in waiting.values():
-        scorer.add(graph, None)
-
-    try:
+    with _located(predictions):
+        for graph in waiting.values():
+            scorer.add(graph, None)
         scores = scorer.result()
-    except InputError as error:
-        raise InputError(f"{predictions}: {error}") from None
     caveats = [*annotations.caveats, *_id_caveats(other_ids, waiting, splits), *unknown_names.caveats()]
     if not vocabulary:
         caveats.append(
@@ -82,6 +89,48 @@ def score_files(
     if (seen or zero_shot) and "zR@100" not in scores.metrics:
         caveats.append("No annotated relation is zero-shot, so there is no zR.")
     return dataclasses.replace(scores, caveats=tuple(caveats))
+
+
+@contextlib.contextmanager
+def _located(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {str(error).removesuffix('.')}.") from None
+
+
+def _with_truth_ids(
+    path: Path, predictions: Iterable[SceneGraph], truth: list[SceneGraph]
+) -> Iterator[SceneGraph]:
+    """Those whose id the truth lacks wait until the end, when it is known which images are still free."""
+    free = {graph.id for graph in truth}
+    index, held = None, []
+    for prediction in predictions:
+        if prediction.id in free:
+            free.remove(prediction.id)
+        elif match := (index := index or PhotoIndex(truth)).find(prediction):
+            held.append((match, prediction))
+            continue
+        yield prediction
+    # Where the paths of some images agree, another folder means another photo.
+    minds_folders = len(free) < len(truth) or any(match.closeness[0] < OTHER_FOLDER for match, _ in held)
+    claims: dict[str, tuple[tuple[int, int], str]] = {}
+    for (closeness, ids), prediction in sorted(held, key=lambda entry: entry[0].closeness):
+        if free.isdisjoint(ids) or (minds_folders and closeness[0] >= OTHER_FOLDER):
+            yield prediction
+            continue
+        if len(ids) > 1:
+            raise InputError(
+                f"{path}, image {prediction.id!r}: its photo's name fits several images of the truth: "
+                f"{_examples(ids)}. Give it the truth's id, or predict on a folder that holds all the photos."
+            )
+        best, owner = claims.setdefault(ids[0], (closeness, prediction.id))
+        if owner != prediction.id and best == closeness:
+            raise InputError(
+                f"{path}: both {owner!r} and {prediction.id!r} fit the truth's image {ids[0]!r}. "
+                "Give the right one that id, or remove the other."
+            )
+        yield dataclasses.replace(prediction, id=ids[0]) if owner == prediction.id else prediction
 
 
 def _choose_split(
@@ -111,25 +160,21 @@ def _refuse_other_size(path: Path, prediction: SceneGraph, truth: SceneGraph) ->
 
 
 def _listed_triplets(path: Path, vocabulary: Vocabulary, is_declared: bool) -> np.ndarray:
-    if is_declared:
-        return triplet_file.read(path, vocabulary)
-    unknown_names = _UnknownNames(path, vocabulary)
-    triplets = triplet_file.read(path, vocabulary, unknown_names.id_of)
-    unknown_names.refuse_other_spellings()
-    return triplets
+    return triplet_file.read(path, vocabulary, None if is_declared else _UnknownNames(path, vocabulary).id_of)
 
 
 def _training_facts(path: Path, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
     """The class triplets that training saw, and the tail mask."""
     unknown_names = _UnknownNames(path, vocabulary)
-    ids = {"object": dict(vocabulary.object_ids), "predicate": dict(vocabulary.predicate_ids)}
+    sizes = {"object": len(vocabulary.objects), "predicate": len(vocabulary.predicates)}
+    further: dict[str, dict[str, int]] = {kind: {} for kind in sizes}
 
     def further_id(kind: str, name: str) -> int:
-        unknown_names.id_of(kind, name)
-        return ids[kind].setdefault(name, len(ids[kind]) + 1)
+        if (known := unknown_names.id_of(kind, name)) != UNKNOWN:
+            return known
+        return further[kind].setdefault(key(name), sizes[kind] + len(further[kind]) + 1)
 
     graphs = list(graph_lines.stream(path, vocabulary, further_id))
-    unknown_names.refuse_other_spellings()
     if len({graph.split for graph in graphs}) > 1:
         graphs = [graph for graph in graphs if graph.split in ("train", None)]
     rows = [
@@ -142,12 +187,12 @@ def _training_facts(path: Path, vocabulary: Vocabulary) -> tuple[np.ndarray, np.
         raise InputError(
             f"{path}: has no training relation with the truth's names. --seen takes training graphs."
         )
-    tail = long_tail.tail_mask(long_tail.count_predicates(graphs, len(ids["predicate"])))
+    tail = long_tail.tail_mask(long_tail.count_predicates(graphs, predicates + len(further["predicate"])))
     return triplets, tail[: predicates + 1]
 
 
 class _UnknownNames:
-    """Tells a wrong guess, which is scored and reported, from a clash of spellings, which is refused."""
+    """Tells another spelling of a known name from a wrong guess, which is scored and reported."""
 
     def __init__(self, path: Path, vocabulary: Vocabulary) -> None:
         self._path = path
@@ -156,27 +201,28 @@ class _UnknownNames:
             kind: collections.Counter() for kind in self._known
         }
         self._known_uses = dict.fromkeys(self._known, 0)
+        self._ids: dict[tuple[str, str], list[int]] = collections.defaultdict(list)
+        for kind, known in self._known.items():
+            for known_id, name in enumerate(known, start=1):
+                self._ids[kind, _letters(name)].append(known_id)
 
     def id_of(self, kind: str, name: str) -> int:
-        self._uses[kind][name] += 1
-        return UNKNOWN
+        ids = self._ids.get((kind, _letters(name)), [])
+        if len(ids) > 1:
+            fitting = _examples([self._known[kind][known_id - 1] for known_id in ids])
+            raise InputError(
+                f"{self._path}: the {kind} name {name!r} fits {fitting}, which the truth's vocabulary "
+                "tells apart. Spell it as one of them."
+            )
+        if not ids:
+            self._uses[kind][name] += 1
+        return ids[0] if ids else UNKNOWN
 
     def count_known(self, prediction: SceneGraph) -> None:
         self._known_uses["object"] += int((prediction.labels != UNKNOWN).sum())
         self._known_uses["predicate"] += int((prediction.relations[:, 2] != UNKNOWN).sum())
 
-    def refuse_other_spellings(self) -> None:
-        for kind, uses in self._uses.items():
-            known_by_letters = {_letters(name): name for name in self._known[kind]}
-            if clashes := [name for name in uses if _letters(name) in known_by_letters]:
-                raise InputError(
-                    f"{self._path}: the truth spells the {kind} names {_examples(clashes)} as "
-                    f"{_examples([known_by_letters[_letters(name)] for name in clashes])}. "
-                    "Use one spelling, or list both in --vocabulary if they are different classes."
-                )
-
     def caveats(self) -> Iterable[str]:
-        self.refuse_other_spellings()
         for kind, uses in self._uses.items():
             commonest = _examples([name for name, _ in uses.most_common()])
             if uses and not self._known_uses[kind]:
@@ -192,7 +238,7 @@ class _UnknownNames:
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
+    return key(name).replace(" ", "")
 
 
 def _examples(items: Collection[str]) -> str:
@@ -207,7 +253,7 @@ def _why_no_image_matches(predicted: list[str], splits: dict[str, str | None], s
     if elsewhere:
         return f"has no image of the {split} split. Pass --split {' or '.join(elsewhere)}."
     return (
-        f"no image id is among the truth's. It has {_examples(predicted)}; "
+        f"no image is among the truth's, by id or by its photo's name. It has {_examples(predicted)}; "
         f"the truth has {_examples(splits)}. Use the same ids in both."
     )
 

@@ -142,6 +142,13 @@ class _Block:
         is_hit = self.relation_overlaps >= MIN_IOU
         return self._rows[is_hit], self._truth_rows[is_hit]
 
+    def preferences(self, phrases: bool) -> Int[np.ndarray, "hits 2"]:
+        """(candidate, relation) wherever they overlap enough, by candidate and then by falling overlap."""
+        overlaps = self.phrase_overlaps() if phrases else self.relation_overlaps
+        enough = (overlaps >= MIN_IOU).nonzero()[0]
+        order = enough[np.lexsort((-overlaps[enough], self._rows[enough]))]
+        return np.column_stack([self._rows[order], self._truth_rows[order]])
+
     def choices(
         self, overlaps: Float32[np.ndarray, " matches"]
     ) -> tuple[Int[np.ndarray, " choices"], Int[np.ndarray, " choices"]]:
@@ -201,6 +208,23 @@ def _first_claims(chosen: Int[np.ndarray, " candidates"]) -> Bool[np.ndarray, " 
     return is_hit
 
 
+def one_to_one_ranks(
+    candidates: Triplets, truth: Triplets, phrases: bool
+) -> Int[np.ndarray, " truth_relations"]:
+    """VRD's rule: each candidate in turn takes the free relation that it overlaps most, the first on a tie.
+
+    Gives each annotated relation the rank from 0 of the candidate that took it, or `NEVER`.
+    """
+    ranks = np.full(len(truth.images), NEVER, np.intp)
+    candidate_ranks = np.arange(len(candidates.images)) - starts(candidates.counts)[candidates.images]
+    for block in _blocks(candidates, truth):
+        served = -1
+        for row, truth_row in block.preferences(phrases).tolist():
+            if row != served and ranks[truth_row] == NEVER:
+                ranks[truth_row], served = candidate_ranks[row], row
+    return ranks
+
+
 def counterparts(truth: SceneGraph, prediction: PairScores | SceneGraph) -> Int[np.ndarray, " predicted"]:
     """The annotated box that each predicted one stands for, or the number of annotated boxes for none."""
     if _has_given_boxes(truth, prediction):
@@ -228,4 +252,8 @@ def annotated_pairs(
 
 
 def _has_given_boxes(truth: SceneGraph, prediction: PairScores | SceneGraph) -> bool:
+    """In their order, which for equal boxes of a listed graph shows only in the labels."""
+    if isinstance(prediction, SceneGraph) and not np.array_equal(prediction.labels, truth.labels):
+        is_reordered = np.array_equal(np.sort(prediction.labels), np.sort(truth.labels))
+        return not is_reordered and np.array_equal(prediction.boxes, truth.boxes)
     return prediction.boxes is truth.boxes or np.array_equal(prediction.boxes, truth.boxes)

@@ -34,6 +34,13 @@ class Outcomes:
     """The model's best predicate on the relation's pair, whatever its rank; 0 if it has no such pair."""
     top_two_ranks: PerRelation | None = None
     """Only by the Open Images protocol: the ranks with two predicates a pair, from which its R comes."""
+    one_to_one_ranks: PerRelation | None = None
+    """Only by the VRD protocol: the ranks when a candidate recalls one relation at most, for its R."""
+
+    @property
+    def pooled_ranks(self) -> PerRelation | None:
+        """The ranks behind R, if the protocol pools it over the images."""
+        return self.one_to_one_ranks if self.top_two_ranks is None else self.top_two_ranks
 
     @property
     def image_count(self) -> int:
@@ -47,7 +54,7 @@ class Outcomes:
     def figures(
         self, draws: Real[np.ndarray, "*resamples images"] | None = None
     ) -> dict[str, Float64[np.ndarray, " *resamples"]]:
-        """`R@K`, `mR@K` and `Mean` as the scorer gives them, by either protocol, in percent.
+        """`R@K`, `mR@K` and `Mean` as the scorer gives them, by any protocol, in percent.
 
         `draws` says how often each image counts; by default once. Give two runs the same to pair them.
         """
@@ -65,10 +72,10 @@ class Outcomes:
         figures = {}
         for k in CUTOFFS:
             hits = by_cell(self.ranks < k)
-            if self.top_two_ranks is None:
+            if self.pooled_ranks is None:
                 recall = weights @ (hits.sum(axis=1) / sizes) / weights.sum(axis=-1)
             else:
-                recall = weights @ np.bincount(images, self.top_two_ranks < k) / (weights @ sizes)
+                recall = weights @ np.bincount(images, self.pooled_ranks < k) / (weights @ sizes)
             figures[f"R@{k}"] = 100 * recall
             figures[f"mR@{k}"] = 100 * (weights @ (hits / np.maximum(annotated, 1)) / occurrences).mean(
                 axis=-1

@@ -168,17 +168,21 @@ class DenseRanker:
 class ListRanker:
     """Ranks the relations that a predicted graph lists, with the methods of `DenseRanker`."""
 
-    def __init__(self, prediction: SceneGraph, top_k: int | None) -> None:
+    def __init__(
+        self, prediction: SceneGraph, top_k: int | None, originals: Int[np.ndarray, " objects"] | None = None
+    ) -> None:
+        """Boxes with one entry in `originals` are one object, and share the limit on a pair's predicates."""
         self._top_k = top_k
         relations = prediction.relations
         probabilities = scores_or_ones(prediction.relation_scores, len(relations))
         ends = scores_or_ones(prediction.object_scores, len(prediction.labels))[relations[:, :2]]
         scores = ends[:, 0] * ends[:, 1] * probabilities
-        # A pair's predicates compete by probability, which still differs where the products round alike.
-        by_probability = best_first(probabilities, None)
-        pair_ids = relations[:, 0] * np.intp(len(prediction.labels)) + relations[:, 1]
+        # Among a pair's predicates, the probabilities still differ where the products round alike.
+        turns = np.lexsort((-probabilities, -scores))
+        pairs = relations[:, :2] if originals is None else originals[relations[:, :2]]
+        pair_ids = pairs[:, 0] * np.intp(len(prediction.labels)) + pairs[:, 1]
         places = np.empty(len(relations), np.intp)
-        places[by_probability] = positions_in_groups(pair_ids[by_probability])
+        places[turns] = positions_in_groups(pair_ids[turns])
         order = best_first(scores, None)
         self._all = Ranking(relations, probabilities, scores).select(order)
         self._places = places[order]
@@ -194,12 +198,26 @@ class ListRanker:
         return self._all.select(is_allowed.nonzero()[0][: self._top_k])
 
 
-def ranker_for(prediction: PairScores | SceneGraph, top_k: int | None) -> DenseRanker | ListRanker:
-    return (
-        DenseRanker(prediction, top_k)
-        if isinstance(prediction, PairScores)
-        else ListRanker(prediction, top_k)
+def ranker_for(
+    prediction: PairScores | SceneGraph,
+    top_k: int | None,
+    originals: Int[np.ndarray, " objects"] | None = None,
+) -> DenseRanker | ListRanker:
+    """With `originals`, it is only for rankings of one or two predicates a pair."""
+    if isinstance(prediction, SceneGraph):
+        return ListRanker(prediction, top_k, originals)
+    if originals is None:
+        return DenseRanker(prediction, top_k)
+    best = DenseRanker(prediction, None).rank(per_pair=2)
+    listed = SceneGraph(
+        "",
+        prediction.boxes,
+        prediction.labels,
+        best.relations,
+        object_scores=prediction.object_scores,
+        relation_scores=best.probabilities,
     )
+    return ListRanker(listed, top_k, originals)
 
 
 def scores_or_ones(scores: np.ndarray | None, count: int) -> Float32[np.ndarray, " count"]:

@@ -1,4 +1,4 @@
-"""Scores predictions image by image, by the Visual Genome or the Open Images protocol."""
+"""Scores predictions image by image, by the Visual Genome, the Open Images or the VRD protocol."""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -7,11 +7,20 @@ import numpy as np
 from jaxtyping import Bool, Float32, Int
 
 from dbiased_jax.errors import InputError
-from dbiased_jax.graphs import PROTOCOLS, TASKS, Protocol, SceneGraph, Vocabulary
-from dbiased_jax.metrics import checks, figures
+from dbiased_jax.formats.repeats import merge
+from dbiased_jax.formats.validation import refuse_fractions
+from dbiased_jax.graphs import MAX_BOXES, PROTOCOLS, TASKS, Protocol, SceneGraph, Vocabulary
+from dbiased_jax.metrics import checks, figures, repeats
 from dbiased_jax.metrics.detection import DetectionPrecision
 from dbiased_jax.metrics.frontier import BALANCES, Frontier, Point
-from dbiased_jax.metrics.matching import Matches, Objects, Triplets, annotated_pairs, class_codes
+from dbiased_jax.metrics.matching import (
+    Matches,
+    Objects,
+    Triplets,
+    annotated_pairs,
+    class_codes,
+    one_to_one_ranks,
+)
 from dbiased_jax.metrics.outcomes import MISSED, OutcomeLog, Outcomes, predicates_on_pairs
 from dbiased_jax.metrics.precision import CandidateLog, all_point_ap
 from dbiased_jax.metrics.ranking import (
@@ -31,11 +40,18 @@ RELATIONS_PER_MATCH = 2**16
 OPEN_IMAGES_MIN_SCORE = 1e-5
 
 CONSTRAINED, UNCONSTRAINED, ANNOTATED_PAIRS, TOP_TWO = "constrained", "unconstrained", "pairs", "top two"
+ONE_TO_ONE, PHRASES = "one to one", "phrases"
 
 View = str | tuple[str, float]
-"""A way of ranking; for a point of the frontier, with its balance."""
+"""A way of ranking and matching; for a point of the frontier, with its balance."""
 
-_OUTCOME_RANKS: dict[View, str] = {CONSTRAINED: "ranks", TOP_TWO: "top_two_ranks"}
+_POOLED_VIEWS = {"open-images": TOP_TWO, "vrd": ONE_TO_ONE}
+"""Where a protocol's R comes from, if it is pooled over the images."""
+_OUTCOME_RANKS: dict[View, str] = {
+    CONSTRAINED: "ranks",
+    TOP_TWO: "top_two_ranks",
+    ONE_TO_ONE: "one_to_one_ranks",
+}
 _NO_PREDICTION = SceneGraph(
     "", np.zeros((0, 4), np.float32), np.zeros(0, np.int32), np.zeros((0, 3), np.int32)
 )
@@ -44,11 +60,9 @@ _NO_PREDICTION = SceneGraph(
 class _RankedImage(NamedTuple):
     """What matching needs of an image. The arrays are copies, as a caller may refill its own."""
 
-    truth_boxes: Float32[np.ndarray, "annotated 4"]
-    truth_labels: Int[np.ndarray, " annotated"]
-    truth_relations: Int[np.ndarray, "relations 3"]
-    boxes: Float32[np.ndarray, "predicted 4"]
-    labels: Int[np.ndarray, " predicted"]
+    truth: SceneGraph
+    predicted: SceneGraph
+    """Without its relations, which are in `rankings`."""
     object_scores: Float32[np.ndarray, " predicted"]
     rankings: dict[View, Ranking]
 
@@ -58,9 +72,9 @@ class Scorer:
 
     Args:
         vocabulary: Mean recall averages over all its predicates, also those that no image has.
-        protocol: "vg" or "open-images".
+        protocol: "vg", "open-images" or "vrd".
         task: "predcls" and "sgcls" add A@K. Detection mAP is given for all but "predcls".
-        split: Only names the result.
+        split: Only names the result, as do `data` (the data set) and `inputs` (what the model saw).
         seen: The (subject class, object class, predicate) rows of the training set. Adds zR@K on all others.
         zero_shot: In place of `seen`, the rows that are zero-shot.
         tail: True at the ids of rare predicates; entry 0 is the background. Adds head and tail recall.
@@ -76,6 +90,8 @@ class Scorer:
         protocol: Protocol = "vg",
         task: str | None = None,
         split: str | None = None,
+        data: str | None = None,
+        inputs: str | None = None,
         seen: Int[np.ndarray, "seen 3"] | None = None,
         zero_shot: Int[np.ndarray, "zero_shot 3"] | None = None,
         tail: Bool[np.ndarray, " predicates+1"] | None = None,
@@ -97,6 +113,8 @@ class Scorer:
         self._protocol = protocol
         self._task = task
         self._split = split
+        self._data = data
+        self._inputs = inputs
         self._tail = tail
         self._caveats = (caveats,) if isinstance(caveats, str) else tuple(caveats)
         self._seen = _sorted_codes("seen", seen, vocabulary)
@@ -109,11 +127,15 @@ class Scorer:
         self._precisions: dict[str, CandidateLog] = {}
         if task in ("predcls", "sgcls"):
             self._recalls[ANNOTATED_PAIRS] = Recall(predicates)
+        self._pooled = _POOLED_VIEWS.get(protocol, "")
+        if self._pooled:
+            self._recalls[self._pooled] = Recall(predicates)
+        if protocol == "vrd":
+            self._recalls[PHRASES] = Recall(predicates)
         if protocol == "open-images":
-            self._recalls[TOP_TWO] = Recall(predicates)
             self._precisions = {"AP_rel": CandidateLog(), "AP_phr": CandidateLog()}
         self._balances = BALANCES if frontier else ()
-        for name in (CONSTRAINED, TOP_TWO):
+        for name in (CONSTRAINED, self._pooled):
             if name in self._recalls:
                 self._recalls |= {(name, balance): Recall(predicates) for balance in self._balances}
         self._outcomes = OutcomeLog() if outcomes else None
@@ -121,7 +143,7 @@ class Scorer:
         self._annotated = np.zeros(predicates, np.int64)
         self._pending: list[_RankedImage] = []
         self._pending_relations = 0
-        self._farthest_corners = {"annotated": 0.0, "predicted": 0.0}
+        self._in_pixels = {"annotated": _NO_PREDICTION, "predicted": _NO_PREDICTION}
         self._images = self._images_without_relations = self._images_without_prediction = 0
 
     def add(
@@ -140,6 +162,13 @@ class Scorer:
         try:
             checks.check_truth(truth, self._vocabulary)
             checks.check_prediction(prediction, truth, self._vocabulary)
+            if len(truth.labels) > MAX_BOXES:
+                truth = merge(truth)
+            if isinstance(prediction, SceneGraph) and (
+                len(prediction.labels) > MAX_BOXES or repeats.originals(truth, prediction) is not None
+            ):
+                prediction = merge(prediction)
+            checks.check_box_counts(truth, prediction)
             rankings = self._rank(truth, prediction, dialled)
         except InputError as error:
             raise InputError(f"image {truth.id!r}: {error}") from None
@@ -156,11 +185,8 @@ class Scorer:
             self._images_without_relations += 1
         self._pending.append(
             _RankedImage(
-                truth.boxes.astype(np.float32),
-                truth.labels.copy(),
-                truth.relations.copy(),
-                prediction.boxes.astype(np.float32),
-                prediction.labels.copy(),
+                _copy(truth, truth, truth.relations),
+                _copy(truth, prediction, _NO_PREDICTION.relations),
                 scores_or_ones(prediction.object_scores, len(prediction.labels)).copy(),
                 rankings,
             )
@@ -174,9 +200,6 @@ class Scorer:
         if not self._images:
             raise InputError("there is nothing to score: no image has an annotated relation")
         self._match_pending()
-        for side, farthest in self._farthest_corners.items():
-            if 0 < farthest < 2:
-                raise InputError(f"the {side} boxes seem to be fractions; multiply them by each image's size")
         precisions = {
             name: log.average_precisions(self._annotated, all_point_ap)
             for name, log in self._precisions.items()
@@ -189,6 +212,8 @@ class Scorer:
             protocol=self._protocol,
             task=self._task,
             split=self._split,
+            data=self._data,
+            inputs=self._inputs,
             images_without_relations=self._images_without_relations,
             images_without_prediction=self._images_without_prediction,
             tail_predicates=tuple(self._vocabulary.predicates[index] for index in tail_ids),
@@ -207,7 +232,6 @@ class Scorer:
         images = self._images, self._images_without_relations, self._images_without_prediction
         state = {
             "images": np.array(images),
-            "corners": np.array(list(self._farthest_corners.values())),
             "totals": np.concatenate([total.ravel() for total in self._totals()]),
         }
         for name, log in self._logs().items():
@@ -221,8 +245,6 @@ class Scorer:
         self._images += images
         self._images_without_relations += without_relations
         self._images_without_prediction += without_prediction
-        for side, corner in zip(self._farthest_corners, state["corners"].tolist(), strict=True):
-            self._farthest_corners[side] = max(self._farthest_corners[side], corner)
         totals = self._totals()
         ends = np.cumsum([total.size for total in totals[:-1]])
         for total, other in zip(totals, np.split(state["totals"], ends), strict=True):
@@ -246,30 +268,39 @@ class Scorer:
     def _rank(
         self, truth: SceneGraph, prediction: PairScores | SceneGraph, dialled: Iterable[PairScores]
     ) -> dict[View, Ranking]:
-        ranker = ranker_for(prediction, max(CUTOFFS))
+        originals = repeats.originals(truth, prediction)
+        ranker = ranker_for(prediction, max(CUTOFFS), originals)
+        unconstrained = ranker if originals is None else ranker_for(prediction, max(CUTOFFS))
         rankings: dict[View, Ranking] = {
             CONSTRAINED: ranker.rank(per_pair=1),
-            UNCONSTRAINED: ranker.rank(per_pair=None),
+            UNCONSTRAINED: unconstrained.rank(per_pair=None),
         }
+        rankings[ONE_TO_ONE] = rankings[PHRASES] = rankings[CONSTRAINED]
         if ANNOTATED_PAIRS in self._recalls:
             rankings[ANNOTATED_PAIRS] = ranker.rank_pairs(annotated_pairs(truth, prediction))
         if TOP_TWO in self._recalls:
             rankings[TOP_TWO] = _top_two(ranker)
         for balance, scores in zip(self._balances, dialled, strict=True):
-            ranker = DenseRanker(scores, max(CUTOFFS))
-            rankings[CONSTRAINED, balance] = ranker.rank(per_pair=1)
+            ranker = ranker_for(scores, max(CUTOFFS), originals)
+            rankings[CONSTRAINED, balance] = rankings[ONE_TO_ONE, balance] = ranker.rank(per_pair=1)
             if TOP_TWO in self._recalls:
                 rankings[TOP_TWO, balance] = _top_two(ranker)
         return rankings
 
+    def _refuse_fractions(self, side: str, graphs: list[SceneGraph]) -> None:
+        # A speck at the origin is told from rounded fractions by other images, so one of them is kept.
+        graphs = [*graphs, self._in_pixels[side]]
+        refuse_fractions(graphs, f"the {side} boxes")
+        self._in_pixels[side] = max(graphs, key=lambda graph: graph.boxes.max(initial=0))
+
     def _match_pending(self) -> None:
-        images, self._pending, self._pending_relations = self._pending, [], 0
-        if not images:
+        if not self._pending:
             return
+        self._refuse_fractions("annotated", [image.truth for image in self._pending])
+        self._refuse_fractions("predicted", [image.predicted for image in self._pending])
+        images, self._pending, self._pending_relations = self._pending, [], 0
         annotated, predicted = _join_objects(images)
-        for side, objects in (("annotated", annotated), ("predicted", predicted)):
-            self._farthest_corners[side] = objects.boxes.max(initial=self._farthest_corners[side])
-        truth = Triplets.join(annotated, [image.truth_relations for image in images], self._vocabulary)
+        truth = Triplets.join(annotated, [image.truth.relations for image in images], self._vocabulary)
         self._annotated += np.bincount(truth.predicates - 1, minlength=len(self._annotated))
         is_zero_shot = self._is_zero_shot(truth.classes)
         for name, recall in self._recalls.items():
@@ -277,7 +308,10 @@ class Scorer:
             candidates = Triplets.join(
                 predicted, [ranking.relations for ranking in rankings], self._vocabulary
             )
-            ranks, true_positives = Matches.find(candidates, truth, precision=name == TOP_TWO)
+            if (name if isinstance(name, str) else name[0]) in (ONE_TO_ONE, PHRASES):
+                ranks = one_to_one_ranks(candidates, truth, phrases=name == PHRASES)
+            else:
+                ranks, true_positives = Matches.find(candidates, truth, precision=name == TOP_TWO)
             recall.add(truth, ranks, is_zero_shot)
             if self._outcomes and name in _OUTCOME_RANKS:
                 self._outcomes.add(**{_OUTCOME_RANKS[name]: np.minimum(ranks, MISSED)})
@@ -285,7 +319,7 @@ class Scorer:
                 scores = np.concatenate([ranking.scores for ranking in rankings])
                 for log, is_hit in zip(self._precisions.values(), true_positives, strict=True):
                     log.add(candidates.predicates, scores, is_hit)
-        counted = [image for image in images if len(image.truth_relations)]
+        counted = [image for image in images if len(image.truth.relations)]
         if self._detection and counted:
             scores = np.concatenate([image.object_scores for image in counted])
             self._detection.add(*_join_objects(counted), scores)
@@ -300,9 +334,13 @@ class Scorer:
     def _metrics(self, precisions: dict[str, np.ndarray]) -> dict[str, float]:
         metrics = figures.recalls(self._recalls[CONSTRAINED])
         metrics |= figures.recalls(self._recalls[UNCONSTRAINED], "ng-")
-        if TOP_TWO in self._recalls:
+        if self._pooled:
             for k in CUTOFFS:
                 metrics[f"vg_R@{k}"], metrics[f"vg_ng-R@{k}"] = metrics[f"R@{k}"], metrics.pop(f"ng-R@{k}")
+        if ONE_TO_ONE in self._recalls:
+            metrics |= figures.at_cutoffs("R", self._recalls[ONE_TO_ONE].pooled())
+            metrics |= figures.at_cutoffs("phrase-R", self._recalls[PHRASES].pooled())
+        if TOP_TWO in self._recalls:
             all_images = self._images + self._images_without_relations
             metrics |= figures.open_images(self._recalls[TOP_TWO], precisions, self._annotated, all_images)
         metrics |= figures.trade_offs(metrics)
@@ -317,7 +355,7 @@ class Scorer:
         recalls = self._recalls
         return Frontier(
             tuple(
-                Point(at, figures.frontier_point(recalls[CONSTRAINED, at], recalls.get((TOP_TWO, at))))
+                Point(at, figures.frontier_point(recalls[CONSTRAINED, at], recalls.get((self._pooled, at))))
                 for at in self._balances
             )
         )
@@ -343,10 +381,16 @@ def _top_two(ranker: DenseRanker | ListRanker) -> Ranking:
 
 def _join_objects(images: list[_RankedImage]) -> tuple[Objects, Objects]:
     """The annotated and the predicted boxes."""
-    return (
-        Objects.join([image.truth_boxes for image in images], [image.truth_labels for image in images]),
-        Objects.join([image.boxes for image in images], [image.labels for image in images]),
+    annotated, predicted = (
+        Objects.join([graph.boxes for graph in graphs], [graph.labels for graph in graphs])
+        for graphs in ([image.truth for image in images], [image.predicted for image in images])
     )
+    return annotated, predicted
+
+
+def _copy(image: SceneGraph, objects: PairScores | SceneGraph, relations: np.ndarray) -> SceneGraph:
+    boxes = objects.boxes.astype(np.float32)
+    return SceneGraph(image.id, boxes, objects.labels.copy(), relations.copy(), image.size)
 
 
 def _sorted_codes(name: str, triplets: np.ndarray | None, vocabulary: Vocabulary) -> np.ndarray | None:

@@ -1,6 +1,7 @@
 """The result of scoring, with what a reader needs to interpret it."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 from dbiased_jax.graphs import Protocol
@@ -11,7 +12,17 @@ CONSTRAINTS = {
     "open-images": (
         "two predicates per ordered pair; one in the mR and vg_R figures; any number in the ng- figures"
     ),
+    "vrd": "one predicate per ordered pair; any number in the ng- figures",
 }
+
+
+def describe_inputs(stored_fields: Collection[str]) -> str:
+    """What a model saw, from the fields of `ImageFeatures` that it reads."""
+    if any("feature" in field for field in stored_fields):
+        return "boxes and image features"
+    if stored_fields:
+        return "boxes and a detector's class scores, but no image features"
+    return "boxes and labels, but no pixels"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +45,10 @@ class Scores:
     balance: float | None = None
     """Where the balance dial stood, if the predictions were decoded with it."""
     frontier: Frontier | None = None
+    data: str | None = None
+    """The name of the prepared set's folder, or of the file with the truth."""
+    inputs: str | None = None
+    """What the model saw, where that is known; see `describe_inputs`."""
 
     @property
     def constraint(self) -> str:
@@ -41,7 +56,9 @@ class Scores:
 
     def to_json(self) -> dict[str, Any]:
         return {
+            "data": self.data,
             "task": self.task,
+            "inputs": self.inputs,
             "split": self.split,
             "images": self.images,
             "metrics": dict(self.metrics),

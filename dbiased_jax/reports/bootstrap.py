@@ -142,10 +142,10 @@ def _linearise(
     cell_images, cell_predicates = np.divmod(cells, predicates)
     figures = {}
     for k in _CUTOFFS:
-        if outcomes.top_two_ranks is None:
+        if outcomes.pooled_ranks is None:
             hits, weights = np.bincount(images, outcomes.ranks < k) / sizes, np.ones(len(sizes))
         else:
-            hits, weights = np.bincount(images, outcomes.top_two_ranks < k), sizes.astype(float)
+            hits, weights = np.bincount(images, outcomes.pooled_ranks < k), sizes.astype(float)
         (recall,), moves = _ratios(hits, weights, np.zeros(len(sizes), int), 1)
         figures[f"R@{k}"] = recall, moves
         cell_recalls = np.bincount(cell_of_relation, outcomes.ranks < k) / cell_sizes

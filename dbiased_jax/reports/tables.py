@@ -9,9 +9,10 @@ from dbiased_jax.metrics.frontier import Frontier
 from dbiased_jax.metrics.recall import CUTOFFS
 from dbiased_jax.metrics.scores import Scores
 
-PROTOCOL_NAMES = {"vg": "Visual Genome", "open-images": "Open Images"}
+PROTOCOL_NAMES = {"vg": "Visual Genome", "open-images": "Open Images", "vrd": "VRD"}
 RECALLS = {
     "R": "recall",
+    "phrase-R": "R of the boxes that enclose subject and object",
     "mR": "mean recall over predicates",
     "F": "harmonic mean of R and mR",
     "zR": "zero-shot recall",
@@ -71,7 +72,9 @@ def _conditions(scores: Scores) -> str:
     if absent:
         predicates += f", of which {absent:,} without a relation here count as 0 in mR"
     rows = [
+        *([["Data", scores.data]] if scores.data else []),
         ["Task", scores.task or "not stated"],
+        *([["Model saw", scores.inputs]] if scores.inputs else []),
         ["Split", scores.split or "not stated"],
         ["Images", images],
         ["Predicates", predicates],

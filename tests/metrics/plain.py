@@ -1,5 +1,6 @@
 """The metrics as their definitions read, in loops, and random scenes on which to compare."""
 
+from collections import Counter
 from statistics import mean
 
 import numpy as np
@@ -62,14 +63,26 @@ def iou(a, b):
     return shared / (area(*a) + area(*b) - shared)
 
 
-def candidates(prediction, per_pair):
-    """(score, subject, object, predicate), best first."""
+def candidates(truth, prediction, per_pair):
+    """(score, subject, object, predicate), best first. Equal boxes of one label are one object."""
     found = []
     for (s, o), row in zip(prediction.pairs.tolist(), prediction.probabilities, strict=True):
         weight = prediction.object_scores[s] * prediction.object_scores[o]
-        best = sorted(range(1, len(row)), key=lambda p, row=row: -row[p])[:per_pair]
-        found += [(weight * row[p], s, o, p) for p in best]
-    return sorted(found, key=lambda candidate: -candidate[0])
+        found += [(weight * row[p], s, o, p) for p in range(1, len(row))]
+    objects = identities(truth, prediction)
+    kept, uses = [], Counter()
+    for candidate in sorted(found, key=lambda candidate: -candidate[0]):
+        pair = objects[candidate[1]], objects[candidate[2]]
+        uses[pair] += 1
+        if per_pair is None or uses[pair] <= per_pair:
+            kept.append(candidate)
+    return kept
+
+
+def identities(truth, prediction):
+    if prediction.boxes.tolist() == truth.boxes.tolist():
+        return range(len(truth.boxes))
+    return [(label, *box) for label, box in zip(prediction.labels, prediction.boxes.tolist(), strict=True)]
 
 
 def overlap(truth, relation, prediction, candidate, phrase=False):
@@ -100,6 +113,19 @@ def hits(images, rank, k):
     return found
 
 
+def one_to_one_recall(images, k, phrase):
+    recalled = annotated = 0
+    for truth, prediction in images:
+        free = truth.relations.tolist()
+        annotated += len(free)
+        for candidate in candidates(truth, prediction, 1)[:k]:
+            overlaps = [overlap(truth, row, prediction, candidate, phrase) or 0 for row in free]
+            if max(overlaps, default=0) >= 0.5:
+                del free[overlaps.index(max(overlaps))]
+                recalled += 1
+    return 100 * recalled / annotated
+
+
 def image_mean(found, wanted=lambda triplet: True):
     per_image = [[hit for triplet, hit in image if wanted(triplet)] for image in found]
     return 100 * mean([mean(image) for image in per_image if image] or [0])
@@ -113,13 +139,13 @@ def predicate_recalls(found):
     return [image_mean(found, lambda triplet, p=p: triplet[2] == p) for p in range(1, PREDICATES + 1)]
 
 
-def top_two(_, prediction):
-    return [candidate for candidate in candidates(prediction, 2)[:100] if candidate[0] > 1e-5]
+def top_two(truth, prediction):
+    return [candidate for candidate in candidates(truth, prediction, 2)[:100] if candidate[0] > 1e-5]
 
 
 def on_annotated_pairs(truth, prediction):
     pairs = {(s, o) for s, o, _ in truth.relations.tolist()}
-    return [candidate for candidate in candidates(prediction, 1) if candidate[1:3] in pairs]
+    return [candidate for candidate in candidates(truth, prediction, 1) if candidate[1:3] in pairs]
 
 
 def curve(outcomes, annotated):
@@ -148,7 +174,8 @@ def relation_ap(images, predicate, phrase):
     return 100 * sum(best_precision(points, step / annotated) / annotated for step in range(1, annotated + 1))
 
 
-def detection_map(images):
+def detection_map(images, listed=False):
+    """In a `listed` prediction, an object counts once however often it is listed."""
     images = [image for image in images if len(image[0].relations)]
     precisions = []
     for label in {label for truth, _ in images for label in truth.labels.tolist()}:
@@ -157,7 +184,11 @@ def detection_map(images):
             free = truth.boxes[truth.labels == label].tolist()
             annotated += len(free)
             own = np.flatnonzero(prediction.labels == label)
-            for index in sorted(own, key=lambda i, scores=prediction.object_scores: -scores[i])[:100]:
+            own = sorted(own, key=lambda i, scores=prediction.object_scores: -scores[i])
+            if listed:
+                objects = identities(truth, prediction)
+                own = [i for n, i in enumerate(own) if objects[i] not in [objects[j] for j in own[:n]]]
+            for index in own[:100]:
                 best, place = max(
                     ((iou(prediction.boxes[index], b), i) for i, b in enumerate(free)), default=(0, 0)
                 )

@@ -58,7 +58,9 @@ def test_average_precision_of_hit_miss_hit():
 def test_detection_keeps_a_hundred_boxes_of_a_class():
     truth = graph(APART[:1], [1], [[0, 0, 1]])
     for decoys, expected in ((99, 1), (100, 0)):
-        prediction = graph([APART[1]] * decoys + APART[:1], [1] * (decoys + 1))
+        prediction = graph(
+            [[20 + 2 * n, 0, 29 + 2 * n, 9] for n in range(decoys)] + APART[:1], [1] * (decoys + 1)
+        )
         assert score([(truth, prediction)]).metrics["detection_mAP"] == pytest.approx(expected)
 
 
@@ -80,7 +82,7 @@ def test_visual_genome_figures_follow_their_definitions(seed):
     expected = {"detection_mAP": plain.detection_map(images)}
     for k in (20, 50, 100):
         for prefix, per_pair in (("ng-", None), ("", 1)):
-            found = plain.hits(images, lambda _, scores, n=per_pair: plain.candidates(scores, n), k)
+            found = plain.hits(images, lambda *image, n=per_pair: plain.candidates(*image, n), k)
             recalls = np.array(plain.predicate_recalls(found))
             expected[f"{prefix}R@{k}"] = plain.image_mean(found)
             expected[f"{prefix}mR@{k}"] = recalls.mean()
@@ -92,6 +94,7 @@ def test_visual_genome_figures_follow_their_definitions(seed):
     options = {"task": "sgcls" if given_boxes else "sgdet", "seen": list(seen), "tail": tail}
     assert_includes(score(images, **options).metrics, expected)
     listed = [(truth, plain.as_graph(prediction)) for truth, prediction in images]
+    expected["detection_mAP"] = plain.detection_map(images, listed=True)
     assert_includes(score(listed, **options).metrics, expected)
 
 
@@ -110,3 +113,31 @@ def test_open_images_figures_follow_their_definitions(seed):
     assert_includes(score(images, protocol="open-images").metrics, expected)
     listed = [(truth, plain.as_graph(prediction)) for truth, prediction in images]
     assert_includes(score(listed, protocol="open-images").metrics, expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_vrd_figures_follow_their_definitions(seed):
+    random = np.random.default_rng(seed)
+    images = [plain.random_image(random, given_boxes=seed % 2 == 0) for _ in range(6)]
+    expected = {}
+    for k in (20, 50, 100):
+        found = plain.hits(images, lambda *image: plain.candidates(*image, 1), k)
+        expected[f"R@{k}"] = plain.one_to_one_recall(images, k, phrase=False)
+        expected[f"phrase-R@{k}"] = plain.one_to_one_recall(images, k, phrase=True)
+        expected[f"mR@{k}"], expected[f"vg_R@{k}"] = (
+            mean(plain.predicate_recalls(found)),
+            plain.image_mean(found),
+        )
+    expected["Mean"] = mean(expected[name] for name in ("R@50", "R@100", "mR@50", "mR@100"))
+
+    assert_includes(score(images, protocol="vrd").metrics, expected)
+    listed = [(truth, plain.as_graph(prediction)) for truth, prediction in images]
+    assert_includes(score(listed, protocol="vrd").metrics, expected)
+
+
+def test_a_vrd_candidate_falls_back_on_a_free_relation():
+    boxes = [[0, 0, 9, 9], [0, 0, 9, 7], [20, 0, 29, 9]]
+    truth = graph(boxes, [1, 1, 2], [[0, 2, 1], [1, 2, 1]])
+    # Both candidates overlap the first relation most.
+    prediction = graph([boxes[0], [0, 0, 9, 11], boxes[2]], [1, 1, 2], [[0, 2, 1], [1, 2, 1]])
+    assert score([(truth, prediction)], protocol="vrd").metrics["R@20"] == 100

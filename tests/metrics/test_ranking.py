@@ -31,7 +31,9 @@ def test_threshold_applies_to_the_product_and_includes_it():
 @given(st.integers(0, 999), st.none() | st.integers(0, 60), st.integers(1, 6))
 def test_shortlist_of_pairs_loses_nothing(seed, top_k, per_pair):
     _, prediction = plain.random_image(np.random.default_rng(seed), given_boxes=False)
-    expected = [list(candidate[1:]) for candidate in plain.candidates(prediction, per_pair)[:top_k]]
+    # With its own boxes as the given ones, none is a repeat.
+    candidates = plain.candidates(prediction, prediction, per_pair)
+    expected = [list(candidate[1:]) for candidate in candidates[:top_k]]
     relations, probabilities = top_relations(prediction, top_k, per_pair=per_pair)
     assert relations.tolist() == expected
     assert relations.shape == (len(probabilities), 3)

@@ -191,3 +191,13 @@ def test_outcomes_that_do_not_fit_the_metrics_are_refused(tmp_path, column, chan
     array_files.save(tmp_path / "outcomes.npz", arrays | {column: change(arrays[column])})
     with pytest.raises(InputError, match="is damaged, or is not of the same run"):
         Results.read(tmp_path)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_point_of_the_frontier_is_the_score_at_its_balance(protocol):
+    images = random_images(3, 6)
+    point = scorer_of(images, frontier=True, protocol=protocol).result().frontier.points[7]
+    dialled = [(truth, list(dial(scores))[7]) for truth, scores in images]
+    metrics = scorer_of(dialled, protocol=protocol).result().metrics
+    assert point.metrics == {name: metrics[name] for name in point.metrics}
+    assert point.metrics["R@100"] > 0

@@ -30,7 +30,7 @@ def test_missing_and_empty_predictions_are_misses():
     assert {key: report[key] for key in stated} == stated
 
 
-@pytest.mark.parametrize("protocol", ["vg", "open-images"])
+@pytest.mark.parametrize("protocol", ["vg", "open-images", "vrd"])
 def test_only_misses_give_zeros_and_leave_out_what_is_undefined(protocol):
     scorer = Scorer(plain.VOCABULARY, protocol=protocol, seen=[[1, 2, 1]], tail=np.zeros(6, bool))
     scorer.add(TRUTH, None)
@@ -61,8 +61,29 @@ def test_an_unknown_predicate_holds_its_place_in_the_ranking():
 def test_boxes_in_fractions_are_refused():
     scorer = Scorer(plain.VOCABULARY)
     scorer.add(dataclasses.replace(TRUTH, boxes=TRUTH.boxes / 30), DENSE)
-    with pytest.raises(InputError, match="annotated boxes seem to be fractions"):
+    with pytest.raises(InputError, match=r"annotated boxes, image 'park.jpg': .* fractions"):
         scorer.result()
+
+
+def test_one_image_in_fractions_is_refused_among_others_in_pixels():
+    scorer = Scorer(plain.VOCABULARY)
+    scorer.add(TRUTH, DENSE)
+    scorer.add(dataclasses.replace(TRUTH, id="yard.jpg"), dataclasses.replace(DENSE, boxes=DENSE.boxes / 30))
+    with pytest.raises(InputError, match=r"predicted boxes, image 'yard.jpg': .* fractions"):
+        scorer.result()
+
+
+def test_specks_at_the_origin_pass_wherever_a_batch_ends():
+    specks = graph([[0, 0, 1, 1], [0, 0, 0, 1]], [1, 2], [[0, 1, 1]])
+    scorer = Scorer(plain.VOCABULARY)
+    for image in (TRUTH, specks):
+        scorer.add(image, image)
+        assert scorer.result().metrics["R@20"] == 100
+
+
+def test_a_graph_that_was_cut_for_reading_is_refused():
+    with pytest.raises(InputError, match=r"'park.jpg': the prediction was cut .* predict --full"):
+        Scorer(plain.VOCABULARY).add(TRUTH, dataclasses.replace(TRUTH, cut=True))
 
 
 def test_buffering_and_early_results_change_no_figure(monkeypatch):
