@@ -69,10 +69,14 @@ def _beyond() -> list[Row]:
 
 def get_config() -> ConfigDict:
     tables = [
-        {"title": "Table I: methods", "rows": _methods()},
-        {"title": "Table III: weightings", "rows": _weightings()},
-        {"title": "Table IV: ablations", "rows": _ablations()},
-        {"title": "Fig. 6: the weight of the KL term", "rows": _kl_weights(), "seeds": (0,)},
-        {"title": "Beyond the paper", "rows": _beyond()},
+        {"title": "Methods on VRD, after the paper's Table I", "rows": _methods()},
+        {"title": "Weightings on VRD, after the paper's Table III", "rows": _weightings()},
+        {"title": "Ablations on VRD, after the paper's Table IV", "rows": _ablations()},
+        {
+            "title": "The weight of the KL term on VRD, after the paper's Fig. 6",
+            "rows": _kl_weights(),
+            "seeds": (0,),
+        },
+        {"title": "Beyond the paper, on VRD", "rows": _beyond()},
     ]
     return ConfigDict({"base": "vrd", "seeds": (0, 1, 2), "tables": tables})

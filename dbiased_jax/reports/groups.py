@@ -38,6 +38,11 @@ class Group:
     def settings(self) -> Settings:
         return settings_of(self.runs[0].config)
 
+    @property
+    def inputs(self) -> str:
+        """What its models saw; empty if no run states it."""
+        return " or ".join(dict.fromkeys(filter(None, (run.scores.inputs for run in self.runs))))
+
     @functools.cached_property
     def figures(self) -> dict[str, Spread]:
         """Those that every run has, with the frontier's area as `Area`."""

@@ -10,10 +10,16 @@ from dbiased_jax.reports import escaping
 from dbiased_jax.reports.bootstrap import Difference
 from dbiased_jax.reports.collection import task_name
 from dbiased_jax.reports.groups import AREA, Group, Table
-from dbiased_jax.reports.tables import PROTOCOL_NAMES
 
 COMPARED = (*MEAN_OF, "Mean")
-_SHOWN = (*COMPARED, "wmAP_rel", "wmAP_phr", "score_wtd", AREA)
+_SHOWN = (*COMPARED, "phrase-R@50", "phrase-R@100", "wmAP_rel", "wmAP_phr", "score_wtd", AREA)
+# Not by the data sets that they are named after, which a reader would take for the table's data.
+_PROTOCOLS = {
+    "vg": "R is averaged over images, with one predicate a pair",
+    "open-images": "R is pooled over images, with two predicates a pair",
+    "vrd": "R is pooled over images, with one predicate a pair and one relation a candidate",
+}
+_CONDITIONS = ("data", "task", "inputs", "split", "protocol")
 _ONE_SEED = "†"
 _NOTHING = "–"
 
@@ -72,9 +78,23 @@ def conditions(table: Table) -> str:
     if not table.finished:
         return "No run is finished."
     scores = table.first_run.scores
-    return (
-        f"{task_name(scores.task)}, {scores.split} split, {scores.images:,} images, "
-        f"{PROTOCOL_NAMES[scores.protocol]} protocol, data {table.first_run.data_fingerprint[:12]}."
+    data = dict.fromkeys(run.scores.data for group in table.finished for run in group.runs)
+    holders: dict[str, list[str]] = {}
+    for group in table.finished:
+        holders.setdefault(group.inputs, []).append(group.label)
+    seen = (
+        f"{'The models' if len(holders) == 1 else '; '.join(labels)} saw {inputs}."
+        for inputs, labels in holders.items()
+        if inputs
+    )
+    return " ".join(
+        [
+            f"Data set {' or '.join(filter(None, data)) or 'without a name'}",
+            f"(fingerprint {table.first_run.data_fingerprint[:12]}),",
+            f"{task_name(scores.task)}, {scores.split} split, {scores.images:,} images.",
+            *seen,
+            f"{_PROTOCOLS[scores.protocol]} (protocol {scores.protocol}).",
+        ]
     )
 
 
@@ -140,7 +160,9 @@ def to_markdown(table: Table) -> str:
 def to_latex(table: Table) -> str:
     """A `table` environment for each sheet, which shrinks if it is wider than the text."""
     lines = [r"% Needs \usepackage{graphicx}."]
-    for sheet, context in zip(sheets_of(table), ([conditions(table), *table.notes], []), strict=False):
+    for sheet, context in zip(
+        sheets_of(table), ([conditions(table), *table.notes], [conditions(table)]), strict=False
+    ):
         caption = escaping.latex(" ".join([f"{table.title}.", sheet.caption, *context]))
         lines += [
             r"\begin{table}",
@@ -153,7 +175,7 @@ def to_latex(table: Table) -> str:
 
 
 def to_csv(table: Table) -> str:
-    """Every figure of the runs, and every difference, not rounded."""
+    """Every figure of the runs, and every difference, not rounded; then the conditions."""
     records = []
     for group in table.groups:
         record: dict[str, str | float | None] = {"method": group.label, "n": len(group.runs)}
@@ -162,8 +184,11 @@ def to_csv(table: Table) -> str:
             record |= {name: spread.mean, f"{name} sd": spread.deviation}
         for name, found in table.differences.get(group.label, {}).items():
             record |= {f"{name} diff": found.value, f"{name} low": found.low, f"{name} high": found.high}
+        if group.runs:
+            record |= {name: getattr(group.runs[0].scores, name) for name in _CONDITIONS}
         records.append(record)
-    header = list(dict.fromkeys(name for record in records for name in record))
+    names = dict.fromkeys(name for record in records for name in record if name not in _CONDITIONS)
+    header = [*names, *_CONDITIONS]
     return _csv([header, *([record.get(name) for name in header] for record in records)])
 
 
