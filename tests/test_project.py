@@ -20,6 +20,8 @@ LAYERS = [
     "config",
     "losses",
     "models",
+    "backbones",
+    "pretrained",
     "detectors",
     "datasets",
     "runs",

@@ -1,55 +1,74 @@
-"""The interface of the detectors, and the resizing and batching that they share."""
+"""The interface and the registry of the detectors, and the batching that they share."""
 
 import abc
 import collections
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import flax.linen as nn
 import jax
+import msgspec
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
 from dbiased_jax import boxes as box_ops
-from dbiased_jax.detectors.resnet import STRIDES, cell_count
-from dbiased_jax.detectors.weights import Params
+from dbiased_jax.backbones.maps import cell_count
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import ImageFeatures
 from dbiased_jax.photos import Photo, checked_size
+from dbiased_jax.pretrained.weights import Params
+from dbiased_jax.registry import Registry
 from dbiased_jax.resizing import Size, long_side_limit, reference_size
 
 MAX_DETECTIONS = 80
 
 Boxes = Float[np.ndarray, "boxes 4"]
+ShortSide = Annotated[int, msgspec.Meta(ge=32, le=1600)]
 
 _PADDING_STEP = 128
 _ACCELERATOR_BATCH = 4
 
 
 class Detector(abc.ABC):
-    """A frozen network that turns photos into `ImageFeatures`."""
+    """Turns photos into `ImageFeatures`, with a network that takes padded 8-bit pixels and their sizes."""
 
-    kind: ClassVar[str]
-    default_short_side: ClassVar[int]
-    enlarges: ClassVar[bool]
-    """Whether photos below the short side are scaled up to it."""
+    class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+        """What a user may choose. Each kind has its own subclass, and its values join the identity."""
 
-    classes: tuple[str, ...] | None
+    resampling: ClassVar = Image.Resampling.BILINEAR
+    classes: tuple[str, ...] | None = None
     """Names without background, in logit order. None where the weights carry no names."""
     class_count: int
     """Columns of the logits, background included."""
 
-    def __init__(self, network: nn.Module, params: Params, digest: str, short_side: int | None) -> None:
-        self.short_side = short_side or self.default_short_side
-        self.identity = {"kind": self.kind, "weights": digest, "short_side": self.short_side}
-        """Features of detectors that differ in this must not be mixed."""
+    def __init__(self, network: nn.Module, params: Params, digest: str, settings: Any) -> None:
+        self.network, self.params, self.settings = network, jax.device_put(params), settings
+        kind = next((name for name in DETECTORS if DETECTORS[name] is type(self)), type(self).__name__)
+        self.identity = {"kind": kind, "weights": digest} | msgspec.json.decode(msgspec.json.encode(settings))
+        """As JSON holds it. Features of detectors that differ in this must not be mixed."""
         # One photo already keeps a CPU busy, so there a batch would only add padding.
         self.batch_size = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
-        self._network = network
-        self._params = jax.device_put(params)
+
+    @classmethod
+    def recognises(cls, source: str) -> bool:
+        """Whether a hub id, folder or file is of this kind."""
+        return False
+
+    @classmethod
+    @abc.abstractmethod
+    def load(cls, source: str | None, settings: Any) -> Self:
+        """`source` is None where the user gave only the name of the kind."""
+
+    @abc.abstractmethod
+    def input_sizes(self, size: Size) -> tuple[Size, Size]:
+        """The size to which a photo is resized, and that to which it is then padded."""
+
+    @abc.abstractmethod
+    def describe(self, outputs: Any, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
+        """The features of one result of `run_network`, with all boxes in pixels of the resized image."""
 
     def extract(
         self, photos: Sequence[Photo], boxes: Sequence[Boxes | None], *, detect: bool = True
@@ -59,18 +78,12 @@ class Detector(abc.ABC):
         Boxes go in and come out in pixels of the photo. No result depends on the other photos.
         """
         if len(photos) != len(boxes):
-            raise InputError(
-                f"Got {len(photos)} photos and {len(boxes)} box arrays; pass one or None for each."
-            )
+            raise InputError(f"Got {len(photos)} photos and {len(boxes)} box arrays. Give one or None each.")
         given = [None if entry is None else _checked_boxes(entry) for entry in boxes]
         results = {}
         for index, size, outputs in self.run_network(photos):
-            height, width, _ = photos[index].shape
-            scaled = (
-                None
-                if given[index] is None
-                else box_ops.scale(given[index], size[0] / width, size[1] / height)
-            )
+            (height, width, _), wanted = photos[index].shape, given[index]
+            scaled = None if wanted is None else box_ops.scale(wanted, size[0] / width, size[1] / height)
             features = self.describe(outputs, size, scaled, detect)
             results[index] = dataclasses.replace(
                 features,
@@ -82,60 +95,58 @@ class Detector(abc.ABC):
 
     def run_network(self, photos: Sequence[Photo]) -> Iterator[tuple[int, Size, Any]]:
         """Each photo's index, resized size and padded network outputs, in the order of the batches."""
-        sizes = [
-            resized_size(checked_size(photo), self.short_side, enlarge=self.enlarges) for photo in photos
-        ]
-        by_shape = collections.defaultdict(list)
-        for index, size in enumerate(sizes):
-            by_shape[padded_size(size, self.short_side)].append(index)
+        sizes, by_shape = {}, collections.defaultdict(list)
+        for index, photo in enumerate(photos):
+            sizes[index], padded = self.input_sizes(checked_size(photo))
+            by_shape[padded].append(index)
         for (width, height), indices in by_shape.items():
             for start in range(0, len(indices), self.batch_size):
                 batch = indices[start : start + self.batch_size]
                 pixels = np.zeros((self.batch_size, height, width, 3), np.uint8)
                 batch_sizes = np.ones((self.batch_size, 2), np.int32)
                 for row, index in enumerate(batch):
-                    resized = Image.fromarray(photos[index]).resize(sizes[index], Image.Resampling.BILINEAR)
+                    resized = Image.fromarray(photos[index]).resize(sizes[index], self.resampling)
                     pixels[row, : resized.height, : resized.width] = np.asarray(resized)
                     batch_sizes[row] = resized.size
-                outputs = _apply_and_unbatch(self._network, self._params, pixels, batch_sizes)
+                outputs = _apply_and_unbatch(self.network, self.params, pixels, batch_sizes)
                 yield from ((index, sizes[index], outputs[row]) for row, index in enumerate(batch))
 
-    @abc.abstractmethod
-    def describe(self, outputs: Any, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
-        """The features of one result of `run_network`, with all boxes in pixels of the resized image."""
+    def apply(self, method: str, *inputs: Any) -> Any:
+        """Runs a method of the network, compiled."""
+        return _apply(self.network, method, self.params, *inputs)
 
 
-def resized_size(size: Size, short_side: int, *, enlarge: bool) -> Size:
-    """The size with the given short side, or less where the long side would pass its limit."""
+DETECTORS = Registry[type[Detector]]("detector", built_in="dbiased_jax.detectors")
+
+
+def sizes_by_short_side(size: Size, short_side: int, stride: int, *, enlarge: bool) -> tuple[Size, Size]:
+    """A rule for `input_sizes`. The short side is less than asked where the long one would pass its limit."""
     width, height = reference_size(size, short_side)
     if not enlarge and min(width, height) > min(size):
         width, height = size
     # The long side overshoots by a few pixels, or without bound on a thin strip.
     longest = long_side_limit(short_side) * 11 // 10
-    return min(width, longest), min(height, longest)
-
-
-def padded_size(size: Size, short_side: int) -> Size:
-    """One of a few sizes, as each is compiled. `short_side` is one of them, since most photos have it."""
-    usual = cell_count(short_side, STRIDES[-1]) * STRIDES[-1]
+    width, height = min(width, longest), min(height, longest)
+    usual = cell_count(short_side, stride) * stride
 
     def pad(side: int) -> int:
+        """To one of a few lengths, as each is compiled. Most photos have the `usual` one."""
         step = cell_count(side, _PADDING_STEP) * _PADDING_STEP
         return usual if side <= usual < step else step
 
-    return pad(size[0]), pad(size[1])
+    return (width, height), (pad(width), pad(height))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def apply_module(module: nn.Module, params: Params, *inputs: Any) -> Any:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _apply(network: nn.Module, method: str, params: Params, *inputs: Any) -> Any:
     # Accelerators round products by default, and stored features should not depend on the device.
     with jax.default_matmul_precision("highest"):
-        return module.apply({"params": params}, *inputs)
+        return network.apply({"params": params}, *inputs, method=method)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _apply_and_unbatch(network: nn.Module, params: Params, pixels: jax.Array, sizes: jax.Array) -> list[Any]:
-    leaves, structure = jax.tree.flatten(apply_module(network, params, pixels, sizes))
+    leaves, structure = jax.tree.flatten(_apply(network, "__call__", params, pixels, sizes))
     return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
 
 
@@ -157,8 +168,6 @@ def _checked_boxes(boxes: Boxes) -> Boxes:
 
 
 def _check_range(features: ImageFeatures) -> None:
-    for name, values in vars(features).items():
-        if values is not None and not (np.abs(values) <= np.finfo(np.float16).max).all():
-            raise InputError(
-                f"The detector's {name} does not fit in 16 bits. Its weights are probably damaged."
-            )
+    for name, values in features.arrays().items():
+        if not (np.abs(values) <= np.finfo(np.float16).max).all():
+            raise InputError(f"The detector's {name} does not fit in 16 bits. Its weights may be damaged.")

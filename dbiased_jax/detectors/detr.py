@@ -1,125 +1,161 @@
-"""The default detector: DETR, from the files that `transformers` reads."""
+"""The default detector: DETR (Carion et al., 2020)."""
 
 import dataclasses
 import functools
-import re
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors.numpy
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from dbiased_jax.detectors import pooling, selection
-from dbiased_jax.detectors.config_file import ConfigFile
-from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector
-from dbiased_jax.detectors.detr_network import DetrConfig, DetrOutputs, Positive, read_detr
-from dbiased_jax.detectors.resnet import STRIDES
-from dbiased_jax.detectors.weights import Weights
-from dbiased_jax.errors import InputError
+from dbiased_jax.backbones.maps import Backbone, Maps, Sizes, cell_count, conv, inside, scanned
+from dbiased_jax.detectors import detector, pooling, selection
+from dbiased_jax.detectors.detector import DETECTORS, MAX_DETECTIONS, Boxes, Detector
 from dbiased_jax.features import ImageFeatures, class_probabilities
+from dbiased_jax.pretrained import hub
+from dbiased_jax.pretrained.detr import PUBLISHED, read_detr
+from dbiased_jax.pretrained.weights import Params
 from dbiased_jax.resizing import Size
-
-CONFIG_FILE = "config.json"
-WEIGHTS_FILE = "model.safetensors"
 
 MIN_SCORE = 0.1
 """Low, because the objects of a user's data set are often not COCO's, and get only weak scores."""
 _SAME_CLASS_IOU = 0.7
 _ANY_CLASS_IOU = 0.9
 _BOX_CHUNK = 16
+_RGB_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_RGB_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
-# COCO numbers its 80 classes up to 90. The config names most of the gaps, but they were never annotated.
-_COCO_GAPS = {
-    12: "street sign",
-    26: "hat",
-    29: "shoe",
-    30: "eye glasses",
-    45: "plate",
-    66: "mirror",
-    68: "window",
-    69: "desk",
-    71: "door",
-    83: "blender",
-}
-_SIZES = {
-    "d_model": 256,
-    "num_queries": 100,
-    "encoder_layers": 6,
-    "encoder_attention_heads": 8,
-    "encoder_ffn_dim": 2048,
-    "decoder_layers": 6,
-    "decoder_attention_heads": 8,
-    "decoder_ffn_dim": 2048,
-}
-_SUPPORTED = {
-    "model_type": "detr",
-    "activation_function": "relu",
-    "position_embedding_type": "sine",
-    "dilation": False,
-    "backbone_config.output_stride": 32,
-    "backbone_config.hidden_act": "relu",
-    "backbone_config.layer_type": "bottleneck",
-    "backbone_config.downsample_in_first_stage": False,
-}
-_SUPPORTED_PIXELS = {
-    "do_rescale": True,
-    "rescale_factor": 1 / 255,
-    "do_normalize": True,
-    "image_mean": [0.485, 0.456, 0.406],
-    "image_std": [0.229, 0.224, 0.225],
-}
-# Many of timm's other networks have all the tensors of these, and compute something else.
-_PLAIN_RESNET = r"((tv_|wide_|microsoft/)?resnet-?(26|50|101|152)(_2)?|resnext\d+_\d+x\d+d)(\..+)?"
-# From the names of transformers' own ResNet, and of its version 5, to those of the published file.
-_RENAMINGS: dict[str, Any] = {
-    r"backbone\.model": "backbone.conv_encoder.model",
-    r"embedder\.embedder": "layer.0",
-    r"encoder\.stages\.(\d)\.layers": lambda found: f"layer{int(found[1]) + 1}",
-    r"layer\.(\d)\.convolution": lambda found: f"conv{int(found[1]) + 1}",
-    r"layer\.(\d)\.normalization": lambda found: f"bn{int(found[1]) + 1}",
-    r"shortcut\.convolution": "downsample.0",
-    r"shortcut\.normalization": "downsample.1",
-    r"\.o_proj": ".out_proj",
-    r"mlp\.fc": "fc",
-}
+# COCO numbers its 80 classes up to 90. The config names the gaps, but they were never annotated.
+_COCO_GAPS = {12: "street sign", 26: "hat", 29: "shoe", 30: "eye glasses", 45: "plate"}
+_COCO_GAPS |= {66: "mirror", 68: "window", 69: "desk", 71: "door", 83: "blender"}
+
+Tokens = Float[Array, "batch tokens width"]
+_layer_norm = functools.partial(nn.LayerNorm, 1e-5, use_fast_variance=False)
 
 
+class DetrOutputs(NamedTuple):
+    levels: list[Maps]
+    encoded: Maps
+    logits: Float[Array, "batch queries slots"]
+    """The class slots, then "no object"."""
+    boxes: Float[Array, "batch queries 4"]
+    """Centre and size as fractions of the unpadded image."""
+
+
+class Layer(nn.Module):
+    """A post-norm Transformer layer: of the decoder when given a memory, else of the encoder."""
+
+    heads: int
+    hidden_width: int
+
+    @nn.compact
+    def __call__(
+        self,
+        tokens: Tokens,
+        positions: Tokens,
+        real_cells: Bool[Array, "batch 1 1 cells"],
+        memory: tuple[Tokens, Tokens] | None,
+    ) -> tuple[Tokens, None]:
+        def attend(name: str, tokens: Tokens, keys: Tokens, values: Tokens, mask: Array | None) -> Tokens:
+            attention = nn.MultiHeadDotProductAttention(self.heads, name=name)
+            attended = attention(tokens + positions, keys, values, mask=mask)
+            return _layer_norm(name=f"{name}_norm")(tokens + attended)
+
+        tokens = attend("own", tokens, tokens + positions, tokens, real_cells if memory is None else None)
+        if memory is not None:
+            tokens = attend("cross", tokens, *memory, real_cells)
+        hidden = nn.relu(nn.Dense(self.hidden_width, name="widen")(tokens))
+        return _layer_norm(name="norm")(tokens + nn.Dense(tokens.shape[-1], name="narrow")(hidden)), None
+
+
+class DetrNetwork(nn.Module):
+    backbone: Backbone
+    class_slots: int
+    width: int = 256
+    queries: int = 100
+    encoder_layers: int = 6
+    encoder_heads: int = 8
+    encoder_hidden_width: int = 2048
+    decoder_layers: int = 6
+    decoder_heads: int = 8
+    decoder_hidden_width: int = 2048
+
+    @nn.compact
+    def __call__(self, pixels: UInt8[Array, "batch height width 3"], sizes: Sizes) -> DetrOutputs:
+        batch, width, stride = len(pixels), self.width, self.backbone.strides[-1]
+        levels = self.backbone((pixels / 255 - _RGB_MEAN) / _RGB_DEVIATION * inside(pixels, sizes, 1), sizes)
+        cells = conv("projection", width, 1)(levels[-1])
+        real_cells = inside(cells, sizes, stride).reshape(batch, 1, 1, -1)
+        positions = _sine_positions(cells, cell_count(sizes, stride)).reshape(batch, -1, width)
+
+        layers = scanned(Layer, self.encoder_layers)
+        encoder = layers(self.encoder_heads, self.encoder_hidden_width, name="encoder")
+        encoded, _ = encoder(cells.reshape(positions.shape), positions, real_cells, None)
+
+        layers = scanned(Layer, self.decoder_layers)
+        decoder = layers(self.decoder_heads, self.decoder_hidden_width, name="decoder")
+        queries = self.param("query_positions", nn.initializers.normal(1), (1, self.queries, width))
+        objects = jnp.zeros((batch, self.queries, width))
+        objects, _ = decoder(objects, queries, real_cells, (encoded + positions, encoded))
+        objects = _layer_norm(name="norm")(objects)
+
+        hidden = nn.relu(nn.Dense(width, name="box_0")(objects))
+        hidden = nn.relu(nn.Dense(width, name="box_1")(hidden))
+        return DetrOutputs(
+            levels=levels,
+            encoded=encoded.reshape(cells.shape),
+            logits=nn.Dense(self.class_slots + 1, name="classifier")(objects),
+            boxes=nn.sigmoid(nn.Dense(4, name="box_2")(hidden)),
+        )
+
+
+def _sine_positions(cells: Maps, counts: Int[Array, "batch 2"]) -> Maps:
+    """Waves of the row, then of the column. The slowest turns once across the unpadded image."""
+    _, rows, columns, width = cells.shape
+    periods = 10_000 ** np.linspace(0, 1, width // 4, endpoint=False)
+
+    def waves(length: int, count: Array) -> Float[Array, "batch length half_width"]:
+        angles = (2 * np.pi * jnp.arange(1, length + 1) / count[:, None])[..., None] / periods
+        return jnp.stack([jnp.sin(angles), jnp.cos(angles)], axis=-1).reshape(len(cells), length, -1)
+
+    by_row, by_column = waves(rows, counts[:, 1])[:, :, None], waves(columns, counts[:, 0])[:, None]
+    return jnp.concatenate(jnp.broadcast_arrays(by_row, by_column), axis=-1)
+
+
+@DETECTORS.register("detr")
 class Detr(Detector):
-    kind = "detr"
-    default_short_side = 480
-    enlarges = False
+    class Settings(Detector.Settings, frozen=True):
+        short_side: detector.ShortSide = 480
 
-    def __init__(self, config_path: Path, weights_path: Path, short_side: int | None = None) -> None:
-        if not config_path.exists():
-            raise InputError(
-                f"There is no {config_path}. A DETR folder holds {CONFIG_FILE} and {WEIGHTS_FILE}."
-            )
-        config = ConfigFile(config_path)
-        _refuse_variants(config)
-        if (path := config_path.with_name("preprocessor_config.json")).exists():
-            ConfigFile(path).require(_SUPPORTED_PIXELS)
-        try:
-            tensors = safetensors.numpy.load_file(weights_path)
-        except (OSError, TypeError, safetensors.SafetensorError) as error:
-            raise InputError(f"Cannot read DETR's weights from {weights_path}: {error}.") from error
-        weights = Weights({_renamed(name): values for name, values in tensors.items()}, weights_path, "DETR")
-        sizes = {name: config.get(name, Positive, default) for name, default in _SIZES.items()}
-        labels = _labels(config, weights)
-        stride_in_1x1 = config.get("backbone_config.downsample_in_bottleneck", bool, False)
-        network, params = read_detr(weights, DetrConfig(**sizes), len(labels), stride_in_1x1)
-        slots = _trained_slots(labels)
-        self.classes = tuple(labels[slot] for slot in slots)
-        self._columns = [len(labels), *slots]
-        self.class_count = len(self._columns)
-        super().__init__(network, params, weights.digest(), short_side)
+    def __init__(
+        self, network: DetrNetwork, params: Params, digest: str, settings: Settings, labels: Sequence[str]
+    ) -> None:
+        """`labels` names the class slots. Those called "N/A" are left out."""
+        super().__init__(network, params, digest, settings)
+        gaps = _COCO_GAPS if _COCO_GAPS.items() <= set(enumerate(labels)) else {}
+        slots = [slot for slot, name in enumerate(labels) if name != "N/A" and slot not in gaps]
+        self.classes, self.class_count = tuple(labels[slot] for slot in slots), len(slots) + 1
+        self._columns, self._strides = [len(labels), *slots], network.backbone.strides
+
+    @classmethod
+    def recognises(cls, source: str) -> bool:
+        return hub.model_type(source) == "detr"
+
+    @classmethod
+    def load(cls, source: str | None, settings: Settings) -> Self:
+        (sizes, params, digest), labels = read_detr(source or PUBLISHED)
+        return cls(DetrNetwork(**sizes), params, digest, settings, labels)
+
+    def input_sizes(self, size: Size) -> tuple[Size, Size]:
+        return detector.sizes_by_short_side(size, self.settings.short_side, self._strides[-1], enlarge=False)
 
     def describe(self, outputs: DetrOutputs, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
-        pool = functools.partial(_box_features, outputs, np.array(size))
+        pool = functools.partial(box_features, outputs, self._strides, np.array(size))
         features = ImageFeatures(
-            feature_map=pooling.cover(outputs.encoded, STRIDES[-1], size),
+            feature_map=pooling.cover(outputs.encoded, self._strides[-1], size),
             box_features=None if boxes is None else pooling.in_chunks(pool, boxes, _BOX_CHUNK),
         )
         if not detect:
@@ -149,46 +185,12 @@ def choose_queries(
     return rows[selection.suppress(boxes[rows], scores[rows], _ANY_CLASS_IOU, MAX_DETECTIONS)]
 
 
-@jax.jit
-def _box_features(
-    outputs: DetrOutputs, size: pooling.Size, boxes: Float[Array, "boxes 4"]
+@functools.partial(jax.jit, static_argnums=1)
+def box_features(
+    outputs: DetrOutputs, strides: tuple[int, ...], size: pooling.Size, boxes: Float[Array, "boxes 4"]
 ) -> Float[Array, "boxes features"]:
-    """Fine maps tell small objects apart. At stride 32 the encoder's map replaces the wide last stage."""
-    parts = [
-        pooling.box_average(cells, stride, size, boxes)
-        for cells, stride in zip([*outputs.levels[:-1], outputs.encoded], STRIDES, strict=True)
-    ]
+    """Fine maps tell small objects apart. The encoder's map replaces the backbone's wide last one."""
+    levels = zip([*outputs.levels[:-1], outputs.encoded], strides, strict=True)
+    parts = [pooling.box_average(cells, stride, size, boxes) for cells, stride in levels]
     # The maps differ in scale, and the largest would drown the others.
     return jnp.concatenate([jax.nn.standardize(part, epsilon=1e-8) for part in parts], axis=-1)
-
-
-def _refuse_variants(config: ConfigFile) -> None:
-    config.require(_SUPPORTED)
-    family = config.get("backbone_config.model_type", str)
-    if family not in (None, "timm_backbone", "resnet"):
-        raise config.unsupported("backbone_config.model_type", "a ResNet")
-    name = "backbone_config.backbone" if family else "backbone"
-    if family != "resnet" and not re.fullmatch(_PLAIN_RESNET, config.get(name, str, "resnet50")):
-        raise config.unsupported(name, "a plain ResNet or ResNeXt with bottleneck blocks")
-    for name in config.get("backbone_kwargs", dict, {}).keys() - {"in_chans", "out_indices", "out_features"}:
-        raise config.unsupported(f"backbone_kwargs.{name}", "its default")
-
-
-def _renamed(name: str) -> str:
-    for pattern, replacement in _RENAMINGS.items():
-        name = re.sub(pattern, replacement, name)
-    return name
-
-
-def _labels(config: ConfigFile, weights: Weights) -> list[str]:
-    """Transformers saves no names for two unnamed classes, and calls them as we do here."""
-    slots = range(weights.shape("class_labels_classifier.bias", None)[0] - 1)
-    names = config.get("id2label", dict[int, str], {slot: f"LABEL_{slot}" for slot in slots})
-    if sorted(names) != list(slots) or set(names.values()) <= {"N/A"}:
-        raise InputError(f"{config.path}: id2label must name the {len(slots)} classes, numbered from 0.")
-    return [names[slot] for slot in slots]
-
-
-def _trained_slots(labels: list[str]) -> list[int]:
-    gaps = _COCO_GAPS if _COCO_GAPS.items() <= set(enumerate(labels)) else {}
-    return [slot for slot, name in enumerate(labels) if name != "N/A" and slot not in gaps]

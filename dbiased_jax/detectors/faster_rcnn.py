@@ -4,23 +4,25 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int, UInt8
 
 from dbiased_jax import boxes as box_ops
-from dbiased_jax.detectors import pooling, rcnn_network, selection
-from dbiased_jax.detectors.detector import MAX_DETECTIONS, Boxes, Detector, apply_module
-from dbiased_jax.detectors.resnet import STRIDES, cell_count
-from dbiased_jax.detectors.weights import Params, Weights
+from dbiased_jax.backbones.maps import Backbone, Maps, Sizes, cell_count, inside
+from dbiased_jax.detectors import detector, pooling, selection
+from dbiased_jax.detectors.detector import DETECTORS, MAX_DETECTIONS, Boxes, Detector
+from dbiased_jax.errors import InputError
 from dbiased_jax.features import ImageFeatures, class_probabilities
-from dbiased_jax.formats import torch_file
+from dbiased_jax.pretrained.faster_rcnn import read_faster_rcnn
+from dbiased_jax.pretrained.weights import Params
 from dbiased_jax.resizing import SHORT_SIDE, Size
 
-_PROPOSAL_STRIDES = (*STRIDES, 64)
+_BGR_MEAN = np.array([102.9801, 115.9465, 122.7717], np.float32)
 _CANDIDATES_PER_LEVEL = 6000
 _PROPOSALS = 1000
 _PROPOSAL_IOU = 0.7
@@ -29,55 +31,106 @@ _OFFSET_SCALES = np.array([10, 10, 5, 5], np.float32)
 _MIN_SCORE = 0.01
 _CLASS_IOU = 0.3
 _BOXES_PER_CLASS = 300
-
-_RELATION_ENCODER = "roi_heads.relation.box_feature_extractor"
 _BOX_CHUNK = 100
 
 Levels = Sequence[pooling.Map]
+Pooled = Float[Array, "boxes bins bins channels"]
 
 
+class BoxEncoder(nn.Module):
+    widths: tuple[int, int]
+
+    @nn.compact
+    def __call__(self, pooled: Pooled) -> Float[Array, "boxes features"]:
+        channels_first = jnp.moveaxis(pooled, -1, 1).reshape(len(pooled), -1)
+        hidden = nn.relu(nn.Dense(self.widths[0], name="fc6")(channels_first))
+        return nn.relu(nn.Dense(self.widths[1], name="fc7")(hidden))
+
+
+class FasterRcnnNetwork(nn.Module):
+    """A call gives the maps of a batch. Other methods take one image's maps, or boxes from `roi_align`."""
+
+    backbone: Backbone
+    classes: int
+    anchors: int = 4
+    proposal_channels: int = 256
+    box_widths: tuple[int, int] = (4096, 4096)
+    relation_widths: tuple[int, int] | None = None
+    """Of a second encoder for box features, which the reference trains with its relation model."""
+
+    def setup(self) -> None:
+        self.hidden = nn.Conv(self.proposal_channels, (3, 3))
+        self.objectness = nn.Conv(self.anchors, (1, 1))
+        self.anchor_offsets = nn.Conv(4 * self.anchors, (1, 1))
+        self.box_encoder = BoxEncoder(self.box_widths)
+        self.relation_encoder = BoxEncoder(self.relation_widths) if self.relation_widths else self.box_encoder
+        self.classifier, self.class_offsets = nn.Dense(self.classes), nn.Dense(4 * self.classes)
+
+    def __call__(self, pixels: UInt8[Array, "batch height width 3"], sizes: Sizes) -> list[Maps]:
+        levels = self.backbone((pixels[..., ::-1] - _BGR_MEAN) * inside(pixels, sizes, 1), self.canvas(sizes))
+        if self.is_initializing():  # Flax makes only the parameters of layers that run.
+            pooled = jnp.zeros((1, pooling.ROI_BINS, pooling.ROI_BINS, levels[0].shape[-1]))
+            self.score_anchors([levels[0][0]]), self.classify(pooled), self.encode(pooled)
+        return levels
+
+    def canvas(self, sizes: Int[box_ops.AnyArray, "*batch 2"]) -> Int[box_ops.AnyArray, "*batch 2"]:
+        """The reference pads a lone image to whole cells, which shapes its results; our padding must not."""
+        return cell_count(sizes, self.backbone.strides[-1]) * self.backbone.strides[-1]
+
+    def score_anchors(self, levels: Levels) -> list[tuple[pooling.Map, Float[Array, "_ _ anchors 4"]]]:
+        """Objectness logits and box offsets, on each level and on every second cell of the last."""
+        maps = [nn.relu(self.hidden(cells)) for cells in (*levels, levels[-1][::2, ::2])]
+        offsets = [self.anchor_offsets(cells).reshape(*cells.shape[:2], -1, 4) for cells in maps]
+        return list(zip(map(self.objectness, maps), offsets, strict=True))
+
+    def classify(self, pooled: Pooled) -> tuple[Float[Array, "boxes classes"], Float[Array, "boxes _ 4"]]:
+        """Class logits, and box offsets for each class."""
+        features = self.box_encoder(pooled)
+        return self.classifier(features), self.class_offsets(features).reshape(len(pooled), -1, 4)
+
+    def encode(self, pooled: Pooled) -> Float[Array, "boxes features"]:
+        return self.relation_encoder(pooled)
+
+
+@DETECTORS.register("faster-rcnn")
 class FasterRcnn(Detector):
     """Boxes in the methods of this class are in pixels of the resized image."""
 
-    kind = "faster-rcnn"
-    default_short_side = SHORT_SIDE
-    enlarges = True
-    classes = None
+    class Settings(Detector.Settings, frozen=True):
+        short_side: detector.ShortSide = SHORT_SIDE
 
-    def __init__(self, path: Path, short_side: int | None = None) -> None:
-        weights = Weights(torch_file.read_tensors(path), path, "a Faster R-CNN with a feature pyramid")
-        pyramid, params = rcnn_network.read_pyramid(weights, path.with_name("config.yml"))
-        anchors = weights.shape("rpn.head.cls_logits.bias", None)[0]
-        self._cell_anchors = [
-            weights.tensor(f"rpn.anchor_generator.cell_anchors.{level}", anchors, 4).copy()
-            for level in range(len(_PROPOSAL_STRIDES))
-        ]
-        self.proposal_head = _bind(*rcnn_network.read_proposal_head(weights, pyramid.channels, anchors))
+    def __init__(
+        self, network: FasterRcnnNetwork, params: Params, digest: str, settings: Settings, anchors: np.ndarray
+    ) -> None:
+        """`anchors` holds the boxes of the first cell of each level that `score_anchors` gives."""
+        super().__init__(network, params, digest, settings)
+        self.class_count, self._anchors = network.classes, anchors
+        self._strides, self._canvas = network.backbone.strides, network.canvas
 
-        head, head_params = rcnn_network.read_box_head(weights, pyramid.channels)
-        head_params = jax.device_put(head_params)  # Here, so that a shared encoder is held once.
-        self.class_count = head.classes
-        self._box_head = _bind(head, head_params)
-        if any(f"{_RELATION_ENCODER}.{layer}.weight" in weights for layer in ("fc6", "fc7")):
-            self._box_encoder = _bind(
-                *rcnn_network.read_box_encoder(weights, _RELATION_ENCODER, pyramid.channels)
-            )
-        else:
-            self._box_encoder = _bind(head.encoder, head_params["encoder"])
-        super().__init__(pyramid, params, weights.digest(), short_side)
+    @classmethod
+    def recognises(cls, source: str) -> bool:
+        return Path(source).suffix.lower() in (".pth", ".pt") and Path(source).expanduser().is_file()
+
+    @classmethod
+    def load(cls, source: str | None, settings: Settings) -> Self:
+        if source is None:
+            raise InputError("Name the Faster R-CNN's checkpoint (model_final.pth) with --detector.")
+        (sizes, params, digest), anchors = read_faster_rcnn(Path(source).expanduser(), pooling.ROI_BINS)
+        return cls(FasterRcnnNetwork(**sizes), params, digest, settings, anchors)
+
+    def input_sizes(self, size: Size) -> tuple[Size, Size]:
+        return detector.sizes_by_short_side(size, self.settings.short_side, self._strides[-1], enlarge=True)
 
     def propose(self, levels: Levels, size: Size) -> tuple[Boxes, Float[np.ndarray, " boxes"]]:
         """Boxes that may hold an object and their objectness logits, best first."""
         found_boxes, found_logits = [], []
-        outputs = jax.device_get(self.proposal_head(levels))
-        for (logits, offsets), anchors, stride in zip(
-            outputs, self._cell_anchors, _PROPOSAL_STRIDES, strict=True
-        ):
-            columns, rows = cell_count(rcnn_network.canvas(np.array(size)), stride)
+        outputs = jax.device_get(self.apply("score_anchors", levels))
+        strides = (*self._strides, 2 * self._strides[-1])
+        for (logits, offsets), anchors, stride in zip(outputs, self._anchors, strides, strict=True):
+            columns, rows = cell_count(self._canvas(np.array(size)), stride)
             logits = logits[:rows, :columns]
-            y, x, anchor = np.unravel_index(
-                selection.best(logits.ravel(), _CANDIDATES_PER_LEVEL), logits.shape
-            )
+            candidates = selection.best(logits.ravel(), _CANDIDATES_PER_LEVEL)
+            y, x, anchor = np.unravel_index(candidates, logits.shape)
             references = anchors[anchor] + stride * np.stack([x, y, x, y], axis=-1).astype(np.float32)
             boxes = box_ops.clip(selection.decode(references, offsets[y, x, anchor]), *size)
             kept = selection.suppress(boxes, logits[y, x, anchor], _PROPOSAL_IOU, _PROPOSALS)
@@ -87,29 +140,27 @@ class FasterRcnn(Detector):
         return np.concatenate(found_boxes)[kept], np.concatenate(found_logits)[kept]
 
     def describe(self, outputs: Levels, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
-        def on_boxes(head: Any, boxes: Boxes) -> Any:
-            canvas = rcnn_network.canvas(np.array(size))
-            return pooling.in_chunks(
-                lambda chunk: head(pooling.roi_align(outputs, canvas, chunk)), boxes, _BOX_CHUNK
-            )
+        align = functools.partial(pooling.roi_align, outputs, self._strides, self._canvas(np.array(size)))
 
-        features = ImageFeatures(feature_map=pooling.cover(outputs[-1], STRIDES[-1], size))
+        def on_boxes(method: str, boxes: Boxes) -> Any:
+            return pooling.in_chunks(lambda chunk: self.apply(method, align(chunk)), boxes, _BOX_CHUNK)
+
+        features = ImageFeatures(feature_map=pooling.cover(outputs[-1], self._strides[-1], size))
         if boxes is not None:
+            logits, _ = on_boxes("classify", boxes)
             features = dataclasses.replace(
-                features,
-                box_features=on_boxes(self._box_encoder, boxes),
-                box_logits=on_boxes(self._box_head, boxes)[0],
+                features, box_features=on_boxes("encode", boxes), box_logits=logits
             )
         if not detect:
             return features
         proposals, _ = self.propose(outputs, size)
-        logits, offsets = on_boxes(self._box_head, proposals)
+        logits, offsets = on_boxes("classify", proposals)
         class_boxes = box_ops.clip(selection.decode(proposals[:, None], offsets / _OFFSET_SCALES), *size)
         kept, labels = choose_detections(class_probabilities(logits), class_boxes)
         return dataclasses.replace(
             features,
             detection_boxes=class_boxes[kept, labels],
-            detection_features=on_boxes(self._box_encoder, class_boxes[kept, labels]),
+            detection_features=on_boxes("encode", class_boxes[kept, labels]),
             detection_logits=logits[kept],
             detection_class_boxes=class_boxes[kept],
         )
@@ -129,7 +180,3 @@ def choose_detections(
     scores = surviving.max(axis=1)
     kept = np.sort(selection.best(scores, min(MAX_DETECTIONS, int(np.count_nonzero(scores)))))
     return kept, surviving[kept].argmax(axis=1)
-
-
-def _bind(module: nn.Module, params: Params) -> functools.partial[Any]:
-    return functools.partial(apply_module, module, jax.device_put(params))

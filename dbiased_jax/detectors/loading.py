@@ -1,50 +1,57 @@
-"""From the name that a user gives to a detector with its weights."""
+"""From what a user names, or a run has recorded, to a detector with its weights."""
 
-from pathlib import Path
+from collections.abc import Mapping
+from typing import Any
 
-from dbiased_jax.detectors import detr
-from dbiased_jax.detectors.detector import Detector
-from dbiased_jax.detectors.faster_rcnn import FasterRcnn
+import msgspec
+
+from dbiased_jax.detectors.detector import DETECTORS, Detector
 from dbiased_jax.errors import InputError
 
-DETR_REPOSITORY = "facebook/detr-resnet-50"
-MIN_SHORT_SIDE, MAX_SHORT_SIDE = 32, 1600
+DEFAULT = "detr"
 
 
-def load_detector(name: str = "detr", *, short_side: int | None = None) -> Detector:
-    """`name` is "detr", a folder with DETR's files, or a Faster R-CNN's `model_final.pth`."""
-    if short_side is not None and not MIN_SHORT_SIDE <= short_side <= MAX_SHORT_SIDE:
+def load_detector(name: str = DEFAULT, **settings: Any) -> Detector:
+    """`name` is a kind, a hub id, folder or file that one kind recognises, or both as "kind:source"."""
+    return _load(str(name), None, settings)
+
+
+def reload_detector(identity: Mapping[str, Any] | None, source: str | None = None) -> Detector:
+    """The detector that has a recorded identity, or any without one. `source` says where its weights are."""
+    if not identity:
+        return load_detector(source or DEFAULT)
+    settings = {key: value for key, value in identity.items() if key not in ("kind", "weights")}
+    detector = _load(str(source or ""), identity["kind"], settings)
+    if detector.identity != identity:
         raise InputError(
-            f"The short side must be {MIN_SHORT_SIDE} to {MAX_SHORT_SIDE} pixels, not {short_side}."
+            f"The model was trained on features of {identity}, but {source or identity['kind']} gives "
+            f"those of {detector.identity}. Use the same detector: name it with --detector."
         )
-    if name == "detr":
-        return detr.Detr(_hub_file(detr.CONFIG_FILE), _hub_file(detr.WEIGHTS_FILE), short_side)
-    path = Path(name).expanduser()
-    if path.is_dir():
-        return detr.Detr(path / detr.CONFIG_FILE, path / detr.WEIGHTS_FILE, short_side)
-    if path.is_file():
-        if path.suffix == ".safetensors":
-            return detr.Detr(path.with_name(detr.CONFIG_FILE), path, short_side)
-        return FasterRcnn(path, short_side)
-    raise InputError(
-        f"There is no detector at {name}. Give 'detr', a folder with the files of {DETR_REPOSITORY}, "
-        "or the path of a Faster R-CNN checkpoint (model_final.pth)."
-    )
+    return detector
 
 
-def _hub_file(filename: str) -> Path:
-    import huggingface_hub  # Slow to import, and of no use for local weights.
-
-    # A download asks the hub for news even when the file is cached.
-    cached = huggingface_hub.try_to_load_from_cache(DETR_REPOSITORY, filename)
-    if isinstance(cached, str):
-        return Path(cached)
-    try:
-        return Path(huggingface_hub.hf_hub_download(DETR_REPOSITORY, filename))
-    except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+def _recognise(source: str) -> str:
+    kinds, obstacle = [], ""
+    for kind in DETECTORS:
+        try:
+            kinds += [kind] if DETECTORS[kind].recognises(source) else []
+        except InputError as error:  # Another kind may not need the file that this one cannot get.
+            obstacle = f" {error}"
+    if len(kinds) != 1:
         raise InputError(
-            f"Cannot fetch {DETR_REPOSITORY} from the Hugging Face hub. Connect once, or copy its "
-            f"{detr.CONFIG_FILE} and {detr.WEIGHTS_FILE} into a folder and give that as the detector. "
-            f"({reason})"
-        ) from error
+            f"There is {'more than one kind of' if kinds else 'no known'} detector at {source}. Give a kind "
+            f"({', '.join(kinds or DETECTORS)}), a hub id, folder or file of one, or KIND:PATH.{obstacle}"
+        )
+    return kinds[0]
+
+
+def _load(name: str, expected_kind: str | None, settings: Mapping[str, Any]) -> Detector:
+    kind, _, source = name.partition(":")
+    if kind not in DETECTORS:
+        kind, source = expected_kind or _recognise(name), name
+    given = {key: value for key, value in settings.items() if value is not None}
+    try:
+        checked = msgspec.convert(given, DETECTORS[kind].Settings)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The detector {kind!r} cannot take the settings {given}: {error}.") from error
+    return DETECTORS[kind].load(source or None, checked)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dbiased_jax import boxes as box_ops
-from dbiased_jax.detectors.resnet import STRIDES, cell_count
+from dbiased_jax.backbones.maps import cell_count
 
 ROI_BINS = 7
 _SAMPLES_PER_BIN = 2
@@ -68,14 +68,14 @@ def _shares(
     return jnp.diff(edges) / (ends - starts)[:, None]
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=1)
 def roi_align(
-    levels: Sequence[Map], size: Size, boxes: Float[Array, "boxes 4"]
+    levels: Sequence[Map], strides: tuple[int, ...], size: Size, boxes: Float[Array, "boxes 4"]
 ) -> Float[Array, "boxes bins bins channels"]:
     """The original ROIAlign, with no half-pixel shift, on the level that suits each box's area."""
     octave = jnp.floor(jnp.log2(jnp.sqrt(box_ops.area(boxes)) / 224 + 1e-6))
-    level = jnp.clip(octave + STRIDES.index(16), 0, len(STRIDES) - 1).astype(int)
-    stride = jnp.array(STRIDES)[level, None]
+    level = jnp.clip(octave + math.log2(16 / strides[0]), 0, len(strides) - 1).astype(int)
+    stride = jnp.array(strides)[level, None]
     start = boxes[:, :2] / stride
     extent = jnp.maximum(boxes[:, 2:] / stride - start, 1)
     samples = ROI_BINS * _SAMPLES_PER_BIN

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax.detectors.detector import padded_size, resized_size
+from dbiased_jax.detectors.detector import sizes_by_short_side
 from dbiased_jax.errors import InputError
 
 sides = st.integers(1, 60_000)
@@ -23,21 +23,21 @@ sides = st.integers(1, 60_000)
     ],
 )
 def test_resized_size(size, short_side, enlarge, expected):
-    assert resized_size(size, short_side, enlarge=enlarge) == expected
+    assert sizes_by_short_side(size, short_side, 32, enlarge=enlarge)[0] == expected
 
 
 @given(sides, sides, st.booleans())
 def test_any_photo_fits_a_bounded_canvas_of_whole_cells(width, height, enlarge):
-    size = resized_size((width, height), 480, enlarge=enlarge)
+    size, canvas = sizes_by_short_side((width, height), 480, 32, enlarge=enlarge)
     assert 1 <= min(size) <= 480 and max(size) <= 1100
     assert enlarge or (size[0] <= width and size[1] <= height)
-    for side, padded in zip(size, padded_size(size, 480), strict=True):
+    for side, padded in zip(size, canvas, strict=True):
         assert padded % 32 == 0 and side <= padded < side + 128
 
 
 def test_landscape_photos_share_few_shapes():
-    sizes = (resized_size((width, 1000), 480, enlarge=False) for width in range(1100, 1800))
-    assert {padded_size(size, 480) for size in sizes} == {(640, 480), (768, 480), (896, 480)}
+    sizes = (sizes_by_short_side((width, 1000), 480, 32, enlarge=False) for width in range(1100, 1800))
+    assert {padded for _, padded in sizes} == {(640, 480), (768, 480), (896, 480)}
 
 
 def test_photos_in_one_call_do_not_affect_each_other(rcnn, case_photo):

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from dbiased_jax import photos
-from dbiased_jax.detectors import detector
 from dbiased_jax.detectors.detr import MIN_SCORE, choose_queries
 from dbiased_jax.features import class_probabilities
 
@@ -69,7 +68,7 @@ def test_given_boxes_get_the_features_of_equal_detections(detr, skier):
 
 def test_a_shrunk_photo_gives_boxes_in_its_own_pixels(detr, skier):
     small = copy.copy(detr)
-    small.short_side = 281  # The doubled photo shrinks back to the size that the reference saw.
+    small.settings = detr.Settings(281)  # The doubled photo shrinks back to the size that the reference saw.
     [found] = small.extract([skier.repeat(2, axis=0).repeat(2, axis=1)], [None])
     np.testing.assert_allclose(
         found.detection_boxes[0], np.multiply(VERIFIED["2373554.jpg"][0][2], 2), atol=8
@@ -84,7 +83,7 @@ def test_tiny_photos_in_a_batch_match_one_without_padding(detr, skier, monkeypat
     assert dot.feature_map.shape == (1, 1, 256)
     assert not dot.detection_boxes.any()
 
-    monkeypatch.setattr(detector, "padded_size", lambda size, _: size)
+    monkeypatch.setattr(detr, "input_sizes", lambda size: (size, size))
     [alone] = detr.extract([crop], [boxes])
     assert len(alone.detection_boxes)
     for name, values in vars(alone).items():

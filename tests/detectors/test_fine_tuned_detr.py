@@ -8,6 +8,7 @@ import json
 import shutil
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -99,6 +100,13 @@ def test_own_classes_are_kept_where_coco_has_a_gap(tmp_path):
 def test_a_variant_that_we_do_not_compute_is_refused(tmp_path, changes, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, changes)
+
+
+def test_a_hub_id_is_recognised_by_its_config(tmp_path, monkeypatch):
+    folder = shutil.copytree(SAMPLE, tmp_path / "detr")
+    (folder / "preprocessor_config.json").write_text("{}")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, filename: str(folder / filename))
+    assert load_detector("someone/tuned").identity == load_detector(str(SAMPLE)).identity
 
 
 def test_other_pixel_statistics_are_refused(tmp_path):

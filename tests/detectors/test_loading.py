@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from dbiased_jax.detectors.loading import load_detector
+from dbiased_jax.detectors.loading import load_detector, reload_detector
 from dbiased_jax.errors import InputError
 from tests.detectors.checkpoints import save
 
@@ -65,11 +65,20 @@ def test_other_paths_and_sizes_are_refused(tmp_path):
     (tmp_path / "page.pth").write_text("<html>Not found</html>")
     with pytest.raises(InputError, match=r"page\.pth as a PyTorch checkpoint: it does not start like one"):
         load_detector(str(tmp_path / "page.pth"))
-    with pytest.raises(InputError, match=r"no detector at .*absent\.pth"):
+    with pytest.raises(InputError, match=r"no known detector at .*absent\.pth"):
         load_detector(str(tmp_path / "absent.pth"))
-    with pytest.raises(InputError, match=r"A DETR folder holds config\.json and model\.safetensors"):
+    with pytest.raises(InputError, match=r"no known detector at .*detr, faster-rcnn"):
         load_detector(str(tmp_path))
-    with pytest.raises(InputError, match="32 to 1600 pixels, not 0"):
+    with pytest.raises(InputError, match=r"Cannot read .*config\.json"):
+        load_detector(f"detr:{tmp_path}")
+    (tmp_path / "config.json").write_text('{"model_type": "yolos"}')
+    with pytest.raises(InputError, match="no known detector"):
+        load_detector(str(tmp_path))
+    with pytest.raises(InputError, match="model_type is 'yolos', but only 'detr'"):
+        load_detector(f"detr:{tmp_path}")
+    with pytest.raises(InputError, match="unknown field `side`"):
+        load_detector(side=100)
+    with pytest.raises(InputError, match=r">= 32.*short_side"):
         load_detector(short_side=0)
 
 
@@ -78,12 +87,28 @@ def test_an_unreachable_hub_is_explained(monkeypatch, tmp_path):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(InputError, match=r"Cannot fetch facebook/detr-resnet-50 .* into a folder"):
         load_detector()
+    with pytest.raises(InputError, match=r"Cannot fetch someone/model .* no folder has that name"):
+        load_detector("someone/model")
 
 
 def test_cached_and_local_detr_need_no_hub(detr, detr_folder, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: pytest.fail("asked the hub"))
     assert load_detector().identity == load_detector(str(detr_folder)).identity == detr.identity
+    assert load_detector("facebook/detr-resnet-50").identity == reload_detector(detr.identity).identity
     assert detr.identity == {"kind": "detr", "weights": "67fab1df1c51fbf7", "short_side": 480}
+
+
+def test_a_recorded_identity_reloads_its_detector_and_no_other(rcnn, case, case_tensors, tmp_path):
+    unusual = save(tmp_path / "weights.ckpt", case_tensors)
+    for source in (str(case / "model_final.pth"), unusual, f"faster-rcnn:{unusual}"):
+        assert reload_detector(rcnn.identity, source).identity == rcnn.identity
+    assert reload_detector(None, f"faster-rcnn:{unusual}").identity == rcnn.identity | {"short_side": 600}
+    with pytest.raises(InputError, match=r"checkpoint .* with --detector"):
+        reload_detector(rcnn.identity)
+    with pytest.raises(InputError, match=r"another digest.*Use the same detector"):
+        reload_detector(rcnn.identity | {"weights": "another digest"}, str(unusual))
+    with pytest.raises(InputError, match="no detector 'theirs'"):
+        reload_detector(rcnn.identity | {"kind": "theirs"})
 
 
 def test_missing_damaged_and_foreign_detr_weights_are_refused(detr_folder, tmp_path):

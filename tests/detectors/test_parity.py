@@ -55,7 +55,7 @@ def test_pyramid(network_run, expected):
 
 def test_proposals(rcnn, network_run, expected):
     size, levels = network_run
-    p4_logits, p4_offsets = rcnn.proposal_head(levels)[2]
+    p4_logits, p4_offsets = rcnn.apply("score_anchors", levels)[2]
     assert_map_close(p4_logits, expected["rpn.p4_objectness_logits"])
     assert_map_close(p4_offsets, expected["rpn.p4_offsets"])
     boxes, logits = rcnn.propose(levels, size)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,16 +14,21 @@ from dbiased_jax.errors import InputError
 Params = dict[str, Any]
 
 
+class Imported(NamedTuple):
+    sizes: dict[str, Any]
+    """The arguments that build the network."""
+    params: Params
+    digest: str
+
+
 class Weights:
-    """Every parameter of a detector is read through here, so none can be missing or left random.
+    """Every parameter of a network is read through here, so none can be missing or left random.
 
     In an expected shape, None stands for a size that the file is free to choose.
     """
 
     def __init__(self, tensors: Mapping[str, np.ndarray], path: Path, network: str) -> None:
-        self._tensors = tensors
-        self._path = path
-        self._network = network
+        self._tensors, self._path, self._network = tensors, path, network
         self._digests: dict[str, bytes] = {}
 
     def __contains__(self, name: str) -> bool:
@@ -34,9 +39,8 @@ class Weights:
 
     def digest(self) -> str:
         """Of the tensors read so far, so neither the container nor optimiser state changes it."""
-        return hashlib.sha256(b"".join(digest for _, digest in sorted(self._digests.items()))).hexdigest()[
-            :16
-        ]
+        digests = b"".join(digest for _, digest in sorted(self._digests.items()))
+        return hashlib.sha256(digests).hexdigest()[:16]
 
     def note(self, setting: str) -> None:
         """Adds to the digest a setting with which the same tensors give other features."""
@@ -53,6 +57,9 @@ class Weights:
             raise self.mismatch(f"{name} has shape {actual}, not ({wanted_text})")
         return actual
 
+    def outputs(self, layer: str) -> int:
+        return self.shape(f"{layer}.bias", None)[0]
+
     def tensor(self, name: str, *expected: int | None) -> Float32[np.ndarray, "..."]:
         self.shape(name, *expected)
         values = np.ascontiguousarray(self._tensors[name], np.float32)
@@ -61,16 +68,16 @@ class Weights:
         self._digests[name] = hashlib.sha256(values.data).digest()
         return values
 
-    def dense(self, name: str, inputs: int, outputs: int | None = None) -> Params:
+    def dense(self, name: str, inputs: int, outputs: int) -> Params:
         kernel = self.tensor(f"{name}.weight", outputs, inputs)
-        return {"kernel": kernel.T, "bias": self.tensor(f"{name}.bias", len(kernel))}
+        return {"kernel": kernel.T, "bias": self.tensor(f"{name}.bias", outputs)}
 
-    def conv(self, name: str, inputs: int, outputs: int | None, window: int) -> Params:
+    def conv(self, name: str, inputs: int, outputs: int, window: int) -> Params:
         kernel = self._conv_kernel(name, inputs, outputs, window)
-        return {"kernel": kernel, "bias": self.tensor(f"{name}.bias", kernel.shape[-1])}
+        return {"kernel": kernel, "bias": self.tensor(f"{name}.bias", outputs)}
 
     def normed_conv(
-        self, name: str, norm: str, inputs: int, outputs: int, window: int, *, epsilon: float
+        self, name: str, norm: str, inputs: int, outputs: int, window: int, epsilon: float
     ) -> Params:
         """A convolution with the frozen batch norm that follows it folded in."""
         scale, bias, mean, variance = (
@@ -85,9 +92,7 @@ class Weights:
     def layer_norm(self, name: str, width: int) -> Params:
         return {"scale": self.tensor(f"{name}.weight", width), "bias": self.tensor(f"{name}.bias", width)}
 
-    def _conv_kernel(
-        self, name: str, inputs: int, outputs: int | None, window: int
-    ) -> Float32[np.ndarray, "window window inputs outputs"]:
+    def _conv_kernel(self, name: str, inputs: int, outputs: int, window: int) -> Float32[np.ndarray, "..."]:
         return self.tensor(f"{name}.weight", outputs, inputs, window, window).transpose(2, 3, 1, 0)
 
 
