@@ -33,7 +33,7 @@ def _boxes(path):
 
 def _sweep(path):
     """Made-up results for one table of the real layout."""
-    [table] = (table for table in Sweep.load("vrd_tables").layout.tables if "ablations" in table.title)
+    [table] = (table for table in Sweep.load("vrd_tables").layout.tables if "Ablations" in table.title)
     path.mkdir()
     Layout((table,)).write(path)
     for hits, row in enumerate(table.rows, start=3):

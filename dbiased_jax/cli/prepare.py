@@ -9,7 +9,7 @@ from dbiased_jax.datasets import store, writer
 from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.datasets.parts import FeatureSource
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import detections
+from dbiased_jax.formats import detections, repeats
 from dbiased_jax.formats.completion import complete
 from dbiased_jax.formats.summary import summarise
 from dbiased_jax.graphs import GraphSet
@@ -59,7 +59,8 @@ def run(arguments: argparse.Namespace) -> None:
         refuse_inputs([out], path_checks.inputs_of(arguments))
     writer.check_destination(out, arguments.overwrite)
     as_read = source_options.read(arguments)
-    graph_set = complete(as_read)
+    # Feature files follow the objects as listed, so with them the reader has left repeats alone.
+    graph_set = complete(repeats.merge_fresh_boxes(as_read) if arguments.features and is_generic else as_read)
     source: FeatureSource | None = None
     if extracts:
         source = _photo_features(arguments, graph_set)

@@ -8,7 +8,7 @@ from dbiased_jax import array_files
 from dbiased_jax.datasets.feature_checks import check_limits
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.formats import names, typed_json
+from dbiased_jax.formats import names, repeats, typed_json
 from dbiased_jax.formats.files import file_stamp
 from dbiased_jax.graphs import SceneGraph
 
@@ -20,6 +20,7 @@ class FeatureFiles:
         if not folder.is_dir():
             raise InputError(f"{folder}: no such folder of features.")
         self._paths = _locate(folder, graphs)
+        self._listed = {graph.id: graph for graph in graphs}
         self._unsized = {graph.id for graph in graphs if graph.size is None}
         self.origin = FeatureOrigin()
         if (listing := folder / "classes.json").exists():
@@ -44,7 +45,12 @@ class FeatureFiles:
                     f"State the width and height of {graph.id!r}."
                 )
             check_limits(shapes, self.where(graph))
-            yield ImageFeatures(**array_files.load(self._paths[graph.id]))
+            arrays, listed = array_files.load(self._paths[graph.id]), self._listed[graph.id]
+            for key in ("box_features", "box_logits"):
+                # Of an object that was listed several times, the first row stays.
+                if len(graph.boxes) < len(listed.boxes) and shapes.get(key, ())[:1] == (len(listed.boxes),):
+                    arrays[key] = arrays[key][repeats.distinct(listed)[0]]
+            yield ImageFeatures(**arrays)
 
 
 def _locate(folder: Path, graphs: Sequence[SceneGraph]) -> dict[str, Path]:

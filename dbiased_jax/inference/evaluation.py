@@ -23,7 +23,7 @@ from dbiased_jax.metrics.frontier import BALANCES, Balance
 from dbiased_jax.metrics.outcomes import Outcomes
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.metrics.scorer import Scorer
-from dbiased_jax.metrics.scores import Scores
+from dbiased_jax.metrics.scores import Scores, describe_inputs
 from dbiased_jax.progress import progress_bar
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
@@ -130,6 +130,8 @@ class Evaluation:
             zero_shot=self._zero_shot,
             tail=run.is_tail,
             caveats=caveats,
+            data=self._prepared.folder.resolve().name,
+            inputs=describe_inputs(run.inputs.row_shapes),
             frontier=frontier,
             outcomes=outcomes,
         )

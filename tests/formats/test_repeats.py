@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from dbiased_jax.cli.main import main
+from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import readers
+from dbiased_jax.formats import readers, repeats
 from dbiased_jax.graphs import SPLITS
 from tests.formats import samples
 from tests.formats.samples import RIDER, line, write_lines
@@ -60,8 +61,13 @@ def test_chance_repeats_of_a_published_set_stay(tmp_path):
     assert converted(tmp_path, [line(index, scene) for index, scene in enumerate(scenes)]) == scenes
 
 
-def test_feature_rows_follow_the_objects_as_listed(tmp_path):
+def test_feature_rows_follow_the_objects_as_listed(tmp_path, capsys):
     for name in SPLITS:
-        np.savez(tmp_path / f"{name}.npz", box_features=np.ones((6, 4), np.float32))
+        np.savez(tmp_path / f"{name}.npz", box_features=np.arange(6.0)[:, None])
     path = write_lines(tmp_path / "g", [line(name, fresh(RIDER), split=name) for name in SPLITS])
     assert main(["prepare", str(path), "--features", str(tmp_path), "--out", str(tmp_path / "set")]) == 0
+    assert "all 3 3 9 9" in " ".join(capsys.readouterr().out.split())
+
+    listed = readers.read(path).graphs
+    [features] = FeatureFiles(tmp_path, listed).features([repeats.merge(listed[0])])
+    assert features.box_features.ravel().tolist() == [0, 1, 3]

@@ -28,6 +28,7 @@ def metrics_of(path):
 def test_a_run_records_its_results_and_no_absolute_path(finished):
     record = json.loads((finished / "metrics.json").read_text())
     assert (record["task"], record["split"], record["images"]) == ("predcls", "test", 24)
+    assert record["data"] == "data" and "no pixels" in record["inputs"]
     assert record["caveats"] == [generated.CAVEAT]
     losses = [value for _, value in record["history"]["loss/total"]]
     assert losses[-1] < 0.6 * losses[0]
