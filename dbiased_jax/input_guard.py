@@ -15,7 +15,7 @@ RUN_FILES = (
     *("*checkpoints/*", "*tensorboard/*"),
 )
 SET_FILES = ("prepared.json", "vocabulary.json", "dataset_info.json", "features.json", "*.npz", "*.tfrecord*")
-DETECTOR_FILES = ("config.json", "*.safetensors")
+DETECTOR_FILES = ("*config.json", "config.yml", "*.safetensors")
 
 
 def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
@@ -54,11 +54,11 @@ def files_below(folder: Path, patterns: Sequence[str]) -> Iterator[Path]:
 
 
 def detector_files(name: str) -> Iterator[Path]:
-    path = Path(name).expanduser()
-    yield path
-    yield from files_below(path, DETECTOR_FILES)
-    if path.suffix == ".safetensors":
-        yield path.with_name("config.json")
+    """The name may start with a kind, as in "detr:folder"."""
+    for path in (Path(text).expanduser() for text in (name, name.partition(":")[2]) if text):
+        yield path
+        folder = path.parent if path.is_file() else path
+        yield from (file for pattern in DETECTOR_FILES for file in folder.glob(pattern))
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -18,3 +18,12 @@ def local_path(path: str | os.PathLike[str], name: str) -> Path:
             "Mount the bucket, for example with gcsfuse, or copy the files, and give that path."
         )
     return Path(path)
+
+
+def local_detector(detector: str | os.PathLike[str], name: str) -> str:
+    """A detector's name may start with its kind, and "detr:/home/me/detr" is no address."""
+    if not isinstance(detector, str):
+        return str(local_path(detector, name))
+    if found := re.search(r"[\w+.-]+://", detector):
+        local_path(found[0], name)
+    return detector

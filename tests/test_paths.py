@@ -55,6 +55,7 @@ def folder(tmp_path, monkeypatch):
         "predict a --workdir model --out model/weights.npz",
         "predict a --features features --out features/a.npz",
         "predict a --detector detector --out detector/config.json",
+        "predict a --detector detr:detector --out detector/config.json",
         "predict a --photos photos --out album/a.png",
         "predict a --photos photos --draw drawn",
         "predict photos --out photos/a.png",
@@ -127,6 +128,7 @@ def test_a_drawing_replaces_neither_the_photo_nor_the_model(folder):
         ("convert s3://bucket/a", "SOURCE"),
         ("prepare a --out GS://bucket", "--out"),
         ("prepare a --photos photos --detector hf://some/model", "--detector"),
+        ("predict a --detector detr:gs://bucket/detr", "--detector"),
         ("train --workdir gs://bucket/run", "--workdir"),
         ("train --config gs://bucket/config.py", "--config"),
         ("train --config.data.path=gs://bucket/set", "--config.data.path"),
@@ -162,3 +164,7 @@ def test_the_predictor_refuses_an_address(address):
 def test_other_colons_are_local(folder, name):
     assert command("convert", "a", "--out", name) == 0
     assert Path(name).is_file()
+
+
+def test_a_detectors_kind_is_no_scheme(folder):
+    assert command("predict", "a", "--detector", f"detr:{folder}/detector") == 0

@@ -7,7 +7,7 @@ from typing import Any
 
 from dbiased_jax import input_guard
 from dbiased_jax.input_guard import RUN_FILES, SET_FILES, files_below
-from dbiased_jax.local_paths import local_path
+from dbiased_jax.local_paths import local_detector, local_path
 
 _OUTPUTS = ("out", "json", "save_vocabulary", "draw")
 _POSITIONAL = {"inputs": "INPUT", "runs": "RUN"} | {
@@ -33,7 +33,9 @@ _COMPANIONS = {
 
 def refuse_addresses(arguments: argparse.Namespace) -> None:
     for name, value in _values(arguments):
-        if isinstance(value, Path) or (value and name in ("config", "detector")):
+        if name == "detector" and value:
+            local_detector(value, "--detector")
+        elif isinstance(value, Path) or name == "config":
             local_path(value, _POSITIONAL.get(name, f"--{name.replace('_', '-')}"))
     flag = "a config field"
     for word in arguments.overrides:

@@ -27,7 +27,7 @@ from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.export import reading_balance
 from dbiased_jax.inference.perception import Perception
 from dbiased_jax.inference.selection import SCORABLE, Selection, drop_weak_objects
-from dbiased_jax.local_paths import local_path
+from dbiased_jax.local_paths import local_detector, local_path
 from dbiased_jax.metrics.frontier import Balance
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
@@ -84,10 +84,10 @@ class Predictor:
         jax_runtime.tune()
         folder = BUNDLED_MODEL if workdir is None else local_path(workdir, "workdir")
         self._folder = folder.absolute()
-        self._detector = local_path(detector, "detector").expanduser().absolute() if detector else None
+        self._detector = local_detector(detector, "detector") if detector else None
         self.run = Run.open(folder)
         self.vocabulary = self.run.vocabulary
-        self.perception = Perception(self.run, os.fspath(detector) if detector else None, self._min_score)
+        self.perception = Perception(self.run, self._detector, self._min_score)
         self._engine = Engine(self.run, jax.local_devices()[:1])
         self._variables = self._engine.place(load_variables(folder, self.run))
         self._decoding = Decoding.of(self.run, balance)
@@ -122,6 +122,7 @@ class Predictor:
             embeddings: Adds a NumPy array under "embedding" to each object and relation.
             draw: Where to write a PNG of the boxes and the graph.
         """
+        pixels: photos.Photo | None
         if isinstance(photo, str | os.PathLike):
             path = local_path(photo, "photo")
             image_id, pixels, photo_files = photo_id(path), photos.load(path, ignore_exif), [path]
@@ -176,7 +177,7 @@ class Predictor:
         """Those of the model and its detector, which no output may replace."""
         yield from input_guard.files_below(self._folder, input_guard.RUN_FILES)
         if self._detector:
-            yield from input_guard.detector_files(str(self._detector))
+            yield from input_guard.detector_files(self._detector)
 
     @property
     def on_unknown(self) -> graph_lines.OnUnknown | None:
