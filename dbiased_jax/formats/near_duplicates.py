@@ -147,7 +147,7 @@ def _differences(layouts: _Layouts, pairs: Pairs, per_box: float) -> Float[np.nd
     extents = layouts.extents[pairs.T]
     resized = second * (extents[0] / extents[1])[pair]
     moved = second + _common_shift(first, second, pair, in_first)[pair]
-    slack = (extents.min(axis=0) * np.float32([-SLACK, -SLACK, SLACK, SLACK]))[pair]
+    slack = (extents.min(axis=0) * np.array([-SLACK, -SLACK, SLACK, SLACK], np.float32))[pair]
     differences = []
     # Fitting a scale or a shift makes some agreement of its own, so it is paid for in boxes.
     for fitted, price in ((second, 0), (resized, 1.5), (moved, 1.25)):

@@ -15,6 +15,8 @@ from dbiased_jax.graphs import SPLITS, SceneGraph
 TRAIN, VAL, TEST = range(len(SPLITS))
 LARGE_GROUP = 0.01
 """A group with this share of the images may leave the split that it drew, to even out the shares."""
+MOST_MOVED_GROUPS = 10
+"""Every way to place them is tried."""
 SHARE_TOLERANCE = 0.25
 """Shares need no evening out while each is this close to its aim, as a fraction of the aim."""
 LEAST_SHARE = 0.25
@@ -55,8 +57,9 @@ def cut(graphs: Sequence[SceneGraph], classes: Sequence[str], shares: Sequence[f
     draws = np.array([near_duplicates.stable_hash(graphs[first].id) / 2**48 for first in firsts])
     by_group = np.searchsorted(aims.cumsum()[:-1], draws, side="right")
     # By images alone, a split could fill up with the nearly empty frames of a video.
-    portions = (weights / usable.sum() + np.bincount(groups, relations) / relations.sum()) / 2
-    _even_out(by_group, portions, weights > max(1, LARGE_GROUP * usable.sum()), aims)
+    portions = np.stack([weights / usable.sum(), np.bincount(groups, relations) / relations.sum()])
+    largest = np.argsort(-weights, kind="stable")[:MOST_MOVED_GROUPS]
+    _even_out(by_group, portions, largest[weights[largest] > max(1, LARGE_GROUP * usable.sum())], aims)
     _fill_empty_splits(by_group, weights, draws, len(aims))
     splits, divided = by_group[groups], 0
 
@@ -91,24 +94,18 @@ def _links(graphs: list[SceneGraph], classes: Sequence[str]) -> csr_array:
 
 def _even_out(
     by_group: Int[np.ndarray, " groups"],
-    portions: Float[np.ndarray, " groups"],
-    large: Bool[np.ndarray, " groups"],
+    portions: Float[np.ndarray, "2 groups"],
+    movable: Int[np.ndarray, " movable"],
     aims: Shares,
 ) -> None:
-    """Moves large groups, always the one that helps most, until the shares are near their aims."""
+    """Moves as few images as bring the shares of images and of relations near the aims, or else nearest."""
     unit = np.eye(len(aims))
-    while True:
-        excess = np.bincount(by_group, portions, len(aims)) - aims
-        if (np.abs(excess) <= SHARE_TOLERANCE * aims).all():
-            return
-        best, least = None, (excess**2 / aims).sum().round(9)
-        for group, split in itertools.product(np.flatnonzero(large), range(len(aims))):
-            after = excess + portions[group] * (unit[split] - unit[by_group[group]])
-            if (error := (after**2 / aims).sum().round(9)) < least:
-                best, least = (group, split), error
-        if best is None:
-            return
-        by_group[best[0]] = best[1]
+    choices = np.array(list(itertools.product(range(len(aims)), repeat=len(movable))), int)
+    shares = portions @ unit[by_group] + portions[:, movable] @ (unit[choices] - unit[by_group[movable]])
+    near = (np.abs(shares / aims - 1).round(9) <= SHARE_TOLERANCE).all(axis=(1, 2))
+    errors = np.where(near, 0, ((shares - aims) ** 2 / aims).sum(axis=(1, 2)))
+    moved = (choices != by_group[movable]) @ portions[0, movable]
+    by_group[movable] = choices[np.lexsort((moved.round(9), errors.round(9)))[0]]
 
 
 def _fill_empty_splits(

@@ -140,7 +140,9 @@ def test_the_robots_frames_do_not_leak_whatever_their_ids_order_and_sizes(shared
     gaps = np.abs(test[:, None] - train).min(axis=1)
     assert (gaps == 1).mean() < 0.1  # A draw by id alone gives 0.9.
     assert np.median(gaps) >= 10
-    assert shares(splits) == pytest.approx([0.7, 0.1, 0.2], abs=0.16)
+    assert shares(splits) == pytest.approx([0.7, 0.1, 0.2], abs=0.12)
+    for split, least in (("val", 0.05), ("test", 0.15)):
+        assert sum(len(frame.relations) for frame in frames if splits[frame.id] == split) > least * 7332
 
     # Another order of lines may also number the classes in another order.
     classes = source.vocabulary.objects[::-1]
