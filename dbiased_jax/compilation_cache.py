@@ -1,29 +1,43 @@
-"""Mends JAX's cache of compiled programs.
-
-JAX writes an entry in place and never replaces it. After a kill or a full disk in mid-write,
-every later run would warn, and compile that program again.
-"""
+"""Has JAX keep compiled programs on disk, and mends its cache."""
 
 import contextlib
-import functools
+import os
+import re
+import warnings
 from pathlib import Path
 from typing import Any
 
-import jax
-from jax._src import compilation_cache
+import platformdirs
+
+from dbiased_jax import hosts
+
+_FOLDER = "JAX_COMPILATION_CACHE_DIR"
+_UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([\w.-]+)'")
 
 
-@functools.cache
-def replace_damaged_entries() -> None:
-    read = compilation_cache.get_executable_and_time
+def enable() -> None:
+    """For the whole process, which must not have imported JAX yet."""
+    # Only host 0 writes the cache. It would skip a compilation in which GPU hosts wait for each other.
+    if _FOLDER not in os.environ and not os.environ.get(hosts.COORDINATOR):
+        os.environ[_FOLDER] = str(platformdirs.user_cache_path("dbiased-jax") / "compiled")
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    show = warnings.showwarning
 
-    def read_or_remove(key: str, *arguments: Any, **options: Any) -> Any:
-        try:
-            return read(key, *arguments, **options)
-        except Exception:  # The type depends on which compression library JAX has found.
-            with contextlib.suppress(OSError):
-                Path(jax.config.values["jax_compilation_cache_dir"], f"{key}-cache").unlink()
-                return None, None
-            raise
+    def mend_or_show(message: Warning | str, *arguments: Any, **options: Any) -> None:
+        if not ((unreadable := _UNREADABLE.match(str(message))) and _remove_entries(unreadable[1])):
+            show(message, *arguments, **options)
 
-    compilation_cache.get_executable_and_time = read_or_remove  # type: ignore[assignment]
+    warnings.showwarning = mend_or_show
+
+
+def _remove_entries(program: str) -> bool:
+    """JAX writes an entry in place and never replaces it, so one that a kill cut short would stay for ever.
+
+    Its warning names only the program, so the entries for all of that program's shapes go.
+    """
+    entries = list(Path(os.environ[_FOLDER]).glob(f"{program}-*-cache")) if _FOLDER in os.environ else []
+    with contextlib.suppress(OSError):
+        for entry in entries:
+            entry.unlink()
+        return bool(entries)
+    return False

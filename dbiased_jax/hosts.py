@@ -1,62 +1,45 @@
 """The processes ("hosts") of a job that runs on several machines. Without one, this process is the only host.
 
-Hosts talk through the key-value store of JAX's coordinator, and not through the devices. So they need not
-wait for the devices or compile anything, and one may keep the others waiting for hours.
+Each host has a socket to host 0. They talk through those and not through the devices, so that one may keep
+the others waiting for hours, and an error reaches even a host that is stuck in a computation.
 """
 
-import atexit
 import contextlib
 import functools
 import io
-import itertools
+import ipaddress
 import os
-import signal
+import socket
 import sys
-import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.host_links import Links
 
 COORDINATOR, COUNT, INDEX = "DBIASED_COORDINATOR", "DBIASED_HOSTS", "DBIASED_HOST_INDEX"
 HEARTBEAT_SECONDS = 30
 """JAX ends every host once one has been silent for this long."""
 
-_WAIT_MS = 7 * 24 * 3600 * 1000
-_FAREWELL_MS = 10_000
-_POLL_SECONDS = 0.5
-_FAILURE = "dbiased/failure"
-_rounds = itertools.count()
-
 
 def initialize() -> None:
     """Joins the job that the environment describes, if any. Call it before JAX looks for devices."""
-    if _job() or not any(os.environ.get(name) for name in (COORDINATOR, COUNT, INDEX)):
-        return
-    options = {} if os.environ.get(COORDINATOR) == "auto" else _explicit_options()
-
-    import jax
-
-    # This service would swallow SIGTERM even where no training loop is there to act on it.
-    jax.config.update("jax_enable_preemption_service", False)
-    try:
-        jax.distributed.initialize(heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **options)
-    except (ValueError, RuntimeError) as error:
-        raise InputError(f"cannot join the job at {COORDINATOR}={os.environ[COORDINATOR]}: {error}") from None
-    if os.environ[COORDINATOR].startswith(("127.", "localhost:")):
-        _keep_gloo_on_loopback()
+    if not _job() and any(os.environ.get(name) for name in (COORDINATOR, COUNT, INDEX)):
+        _join({} if os.environ.get(COORDINATOR) == "auto" else _explicit_options())
+    if count() > 1:
+        _links()
 
 
 def count() -> int:
-    return job.num_processes if (job := _job()) else 1
+    return jax.process_count() if (jax := _job()) else 1
 
 
 def index() -> int:
-    return job.process_id if (job := _job()) else 0
+    return jax.process_index() if (jax := _job()) else 0
 
 
 def is_writer() -> bool:
@@ -66,87 +49,80 @@ def is_writer() -> bool:
 
 def barrier() -> None:
     """Returns once every host has called it."""
-    if count() > 1:
-        _job().client.wait_at_barrier("dbiased", _WAIT_MS)
+    gather_arrays({})
 
 
 def gather_arrays(arrays: Mapping[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
     """Every host's arrays, bit for bit, in the order of the hosts. Every host must call it."""
     if count() == 1:
         return [dict(arrays)]
-    client, number = _job().client, next(_rounds)
-    message = msgspec.msgpack.encode({name: _to_bytes(values) for name, values in arrays.items()})
-    client.key_value_set_bytes(f"dbiased/{number}/{index()}", message)
-    barrier()
-    # Past the barrier, every host has read the round before.
-    client.key_value_delete(f"dbiased/{number - 1}/{index()}")
-    messages = dict(client.key_value_dir_get_bytes(f"dbiased/{number}/"))
+    own = msgspec.msgpack.encode({name: _to_bytes(values) for name, values in arrays.items()})
     return [
-        {
-            name: np.load(io.BytesIO(content), allow_pickle=False)
-            for name, content in msgspec.msgpack.decode(messages[f"dbiased/{number}/{host}"]).items()
-        }
-        for host in range(count())
+        {name: np.load(io.BytesIO(content), allow_pickle=False) for name, content in part.items()}
+        for part in map(msgspec.msgpack.decode, _links().gather(own))
     ]
 
 
 def connect(devices: Sequence[Any]) -> None:
     """Links the devices of all hosts while they are in step.
 
-    Gloo gives up after 30 s, and one host may compile its first program for far longer than another.
+    Gloo, which links CPUs, gives up after 30 s, and one host may compile for far longer than another.
     """
-    if count() == 1:
-        return
-    import jax
-
-    add_up = jax.pmap(lambda value: jax.lax.psum(value, "devices"), "devices", devices=devices)
-    barrier()
-    # Gloo reports its connections on standard output, which is for results.
-    output = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        add_up(np.zeros(len(devices) // count())).block_until_ready()
-    finally:
-        os.dup2(output, 1)
-        os.close(output)
+    if count() > 1:
+        barrier()
+        _gather_on_devices("", devices)
 
 
 @contextlib.contextmanager
 def together() -> Iterator[None]:
-    """Wraps or decorates the work of all hosts. It calls `initialize`, and an error on one ends them all.
-
-    The first host to fail raises its error. The others may be stuck in a collective, which nothing
-    interrupts, so they print that error and exit.
-    """
+    """Wraps or decorates the work of all hosts. It calls `initialize`, and an error on one ends them all."""
     initialize()
-    if count() == 1:
-        yield
-        return
-    watcher = _failure_watcher()
     try:
         yield
         barrier()  # The writer may yet fail.
     except (Exception, KeyboardInterrupt) as error:
-        if not _report(error):
-            watcher.join()
+        if count() > 1:
+            _links().end_job(error)
+            if isinstance(error, _job().errors.JaxRuntimeError):
+                raise InputError(f"the devices failed, as they do when a host is lost: {error}") from error
         raise
 
 
 def _job() -> Any:
-    """JAX has no public way to its coordinator. A program that has not imported JAX has joined no job."""
-    distributed = sys.modules.get("jax._src.distributed")
-    return distributed.global_state if distributed and distributed.is_initialized() else None
+    """JAX, if it has joined a job. A program that has not imported it has joined none."""
+    jax = sys.modules.get("jax")
+    return jax if jax and jax.distributed.is_initialized() else None
+
+
+def _join(options: dict[str, Any]) -> None:
+    import jax
+
+    # This service would swallow SIGTERM even where no training loop is there to act on it.
+    before = jax.config.values[service := "jax_enable_preemption_service"]
+    jax.config.update(service, False)
+    try:
+        jax.distributed.initialize(heartbeat_timeout_seconds=HEARTBEAT_SECONDS, **options)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"cannot join the job at {COORDINATOR}={os.environ[COORDINATOR]}: {error}") from None
+    finally:
+        jax.config.update(service, before)
 
 
 def _explicit_options() -> dict[str, Any]:
     address, hosts, host = (os.environ.get(name, "") for name in (COORDINATOR, COUNT, INDEX))
-    machine, _, port = address.rpartition(":")
-    if not (machine and port.isdecimal() and 0 < int(port) < 2**16):
+    port = address.rpartition(":")[2]
+    if not (_named_machine() and port.isdecimal() and 0 < int(port) < 2**16):
         raise InputError(f"{COORDINATOR} is {address!r}. Set it to host 0's ADDRESS:PORT, or to auto.")
     if not (hosts.isdecimal() and host.isdecimal() and int(host) < int(hosts)):
         raise InputError(
             f"{COUNT} is {hosts!r} and {INDEX} is {host!r}. "
             "Set them to the number of processes, and to this one's number, from 0."
+        )
+    if is_loopback(_named_machine()) and not is_loopback(name := socket.gethostname()):
+        raise InputError(
+            f"{COORDINATOR}={address} keeps the job on this machine, but JAX would also listen at {name}, "
+            f"which others may reach. Map that name to 127.0.0.1 in the hosts file or, "
+            f"on a network that you trust, set {COORDINATOR}={name}:{port}."
         )
     # Otherwise JAX would still look for a cluster, and listen on every interface.
     return {
@@ -158,74 +134,52 @@ def _explicit_options() -> dict[str, Any]:
     }
 
 
-def _keep_gloo_on_loopback() -> None:
-    """Gloo joins the CPU devices of all hosts. JAX has it listen wherever the machine's name resolves to."""
-    from jax._src import xla_bridge
-    from jaxlib import _jax
-
-    collectives = _jax.make_gloo_tcp_collectives(_job().client, hostname="127.0.0.1")
-    factory = functools.partial(xla_bridge.make_cpu_client, collectives)
-    xla_bridge.register_backend_factory("cpu", factory, priority=0, fail_quietly=False)
-
-
 def _to_bytes(values: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    np.save(file, values, allow_pickle=False)
+    np.save(file := io.BytesIO(), values, allow_pickle=False)
     return file.getvalue()
 
 
-class _Failure(msgspec.Struct):
-    host: int
-    message: str
-    status: int
+def _named_machine() -> str:
+    return os.environ.get(COORDINATOR, "").rpartition(":")[0].strip("[]")
 
 
-def _report(error: BaseException) -> bool:
-    """Tells the other hosts, unless one of them has failed first."""
-    if isinstance(error, KeyboardInterrupt):
-        failure = _Failure(index(), "interrupted", 128 + signal.SIGINT)
-    else:
-        failure = _Failure(index(), str(error) or repr(error), 1)
-    with contextlib.suppress(RuntimeError):  # The store keeps the first value of a key.
-        _job().client.key_value_set_bytes(_FAILURE, msgspec.msgpack.encode(failure))
-    first = _first_failure()
-    if first and first.host != index():
-        return False
-    # This runs before JAX's own handler, which would wait five minutes for the other hosts.
-    atexit.register(_leave, failure.status)
-    return True
-
-
-def _first_failure() -> _Failure | None:
+def is_loopback(machine: str) -> bool:
     try:
-        return msgspec.msgpack.decode(_job().client.key_value_try_get_bytes(_FAILURE), type=_Failure)
-    except RuntimeError:  # No host has failed, or the coordinator is gone.
-        return None
+        return all(ipaddress.ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(machine, 0))
+    except (OSError, UnicodeError):
+        return False
 
 
 @functools.cache
-def _failure_watcher() -> threading.Thread:
-    exiting = threading.Event()
-
-    def watch() -> None:
-        while not exiting.wait(_POLL_SECONDS) and _job():
-            if (failure := _first_failure()) and failure.host != index():
-                print(f"dbiased: host {failure.host} ended the job: {failure.message}", file=sys.stderr)
-                _leave(failure.status)
-
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    atexit.register(watcher.join)
-    atexit.register(exiting.set)
-    return watcher
-
-
-def _leave(status: int) -> NoReturn:
-    """The coordinator goes last, because a host that loses it aborts with a stack dump."""
+def _links() -> Links:
+    """JAX offers no messages between hosts, so only the devices can tell them where host 0 listens."""
+    devices = [_job().local_devices(host)[0] for host in range(count())]
+    names = _gather_on_devices(socket.gethostname(), devices)
+    machine = _named_machine() or ("127.0.0.1" if len(set(names)) == 1 else "")
     try:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        _job().client.wait_at_barrier("dbiased-farewell", _FAREWELL_MS)
-        time.sleep(1 if is_writer() else 0)
+        if not is_writer():
+            return Links.join((machine or names[0], int(_gather_on_devices("", devices)[0])), index())
+        family = socket.AF_INET6 if ":" in machine else socket.AF_INET
+        with socket.create_server((machine, 0), family=family, backlog=count()) as server:
+            _gather_on_devices(str(server.getsockname()[1]), devices)
+            return Links.accept(server, count() - 1)
+    except OSError as error:
+        raise InputError(
+            f"the hosts cannot meet at {machine or names[0]}: {error}. Set {COORDINATOR} to "
+            "host 0's ADDRESS:PORT, and let the others reach all of its ports."
+        ) from None
+
+
+def _gather_on_devices(text: str, devices: Sequence[Any]) -> list[str]:
+    """A short text from each device's host."""
+    gather = _job().pmap(lambda row: _job().lax.all_gather(row, "devices"), "devices", devices=devices)
+    rows = np.full((len(devices) // count(), 1), text.encode(), "S256").view(np.uint8)
+    # Gloo reports its connections on standard output, which is for results.
+    output = os.dup(1)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        return [row.tobytes().rstrip(b"\0").decode() for row in np.asarray(gather(rows))[0]]
     finally:
-        os._exit(status)
+        os.dup2(output, 1)
+        os.close(output)

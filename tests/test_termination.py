@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from dbiased_jax import process_settings
 from dbiased_jax.cli import main
 
 
@@ -18,6 +19,7 @@ def callers_handler():
     def handler(*_):
         pytest.fail("the signal reached the caller")
 
+    process_settings.tune()
     earlier, hook = signal.signal(signal.SIGTERM, handler), sys.unraisablehook
     yield
     assert signal.signal(signal.SIGTERM, earlier) is handler

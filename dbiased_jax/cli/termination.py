@@ -31,6 +31,5 @@ def as_interrupt() -> Iterator[None]:
     try:
         yield
     finally:
-        if sys.unraisablehook is repeat_lost_interrupt:  # One that the verb has set may be needed until exit.
-            sys.unraisablehook = earlier_hook
+        sys.unraisablehook = earlier_hook
         signal.signal(signal.SIGTERM, earlier)

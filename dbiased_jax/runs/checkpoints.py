@@ -1,12 +1,10 @@
 """A run's Orbax checkpoints. They hold NumPy arrays, so they restore on any number of devices."""
 
 import contextlib
-import functools
 import hashlib
 import logging
 import os
 import shutil
-import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -56,7 +54,6 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(
             enable_async_checkpointing=False, create=False, multiprocessing_options=_this_host_alone()
         )
-        _quiet_failed_writes()
         try:
             with self._scratch() as scratch:
                 with ocp.CheckpointManager(scratch, options=options) as manager:
@@ -113,20 +110,6 @@ def _this_host_alone() -> Any:
     """By default Orbax waits for every process of a job."""
     process = jax.process_index()
     return ocp.options.MultiprocessingOptions(primary_host=process, active_processes={process})
-
-
-@functools.cache
-def _quiet_failed_writes() -> None:
-    """Besides raising the error, Orbax prints a traceback for each of its threads and unfinished writes."""
-    logging.getLogger("absl").addFilter(lambda line: "_SignalingThread.run() raised" not in str(line.msg))
-    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
-    report = sys.unraisablehook
-
-    def report_others(unraisable: Any) -> None:
-        if unraisable.object is not None or str(unraisable.exc_value) != "Event loop is closed":
-            report(unraisable)
-
-    sys.unraisablehook = report_others
 
 
 def _seal(folder: Path) -> None:

@@ -25,13 +25,17 @@ import jax
 import tensorstore
 from tqdm import tqdm
 
-from dbiased_jax import hosts
+from dbiased_jax import hosts, process_settings
 from dbiased_jax.datasets.tensorflow_runtime import tensorflow
 from dbiased_jax.progress import BarAwareHandler
 from dbiased_jax.training import train as _  # noqa: F401
 from dbiased_jax.training.feed import Feed
 from tests.builders import command
+from tests.conftest import skip_or_fail
 
+# JAX has been imported, and has set the level at which TensorFlow would log.
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+process_settings.tune()
 tensorflow()
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -80,6 +84,8 @@ def alone(*arguments, **options):
 
 
 def free_address():
+    if not hosts.is_loopback(socket.gethostname()):
+        skip_or_fail("JAX would listen at this machine's name, which is not on loopback")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return f"127.0.0.1:{probe.getsockname()[1]}"
@@ -132,8 +138,10 @@ def _watch(path, moment, workdir):
             writes = name == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
             paths = details[: 2 if name == "os.rename" else 1]
             happen(" ".join(["write" if writes else name, *map(str, paths)]).replace(workdir, "."))
-        elif name.startswith(("socket.connect", "socket.send", "socket.getaddrinfo", "socket.gethostby")):
-            happen(f"network {name} {details[-1]}")
+        elif name.startswith(("socket.connect", "socket.bind", "socket.send")):
+            happen(f"network {details[-1][0]}")
+        elif name.startswith(("socket.getaddrinfo", "socket.gethostby")):
+            happen(f"network {details[0]}")
 
     def watched_batches(*arguments):
         for number, batch in enumerate(batches(*arguments)):

@@ -1,6 +1,9 @@
 """How hosts join a job, what they tell each other, and what each reads."""
 
 import os
+import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -21,8 +24,9 @@ from tests.training.children import free_address
 def join(monkeypatch):
     """Gives the calls that would have reached JAX. None does."""
 
-    def join(*values, **others):
+    def join(*values, machine="localhost", **others):
         calls = []
+        monkeypatch.setattr(socket, "gethostname", lambda: machine)
         monkeypatch.setattr(jax.distributed, "initialize", lambda **options: calls.append(options))
         for name, value in [
             *zip((hosts.COORDINATOR, hosts.COUNT, hosts.INDEX), values, strict=False),
@@ -48,6 +52,13 @@ def test_an_explicit_coordinator_listens_at_its_address_only(join):
     assert options["cluster_detection_method"] == "deactivate"
 
 
+def test_a_job_on_loopback_is_refused_where_jax_would_listen_elsewhere(join):
+    with pytest.raises(InputError, match=r"set DBIASED_COORDINATOR=192\.0\.2\.1:7000"):
+        join("127.0.0.1:7000", "2", "0", machine="192.0.2.1")
+    assert len(join("192.0.2.1:7000", "2", "0", machine="192.0.2.1")) == 1
+    assert jax.config.values["jax_enable_preemption_service"]
+
+
 @pytest.mark.parametrize(
     "values",
     [("", "2", "0"), ("a", "2", "0"), ("a:99999", "2", "0"), ("a:1",), ("a:1", "2", "2"), ("a:1", "2", "-1")],
@@ -71,6 +82,30 @@ print(jax.config.jax_compilation_cache_dir)
     environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
     folder = python("-c", program, env=environment | job | {"HOME": str(tmp_path)}).strip()
     assert folder == "None" if job else folder.startswith(str(tmp_path))
+
+
+def test_host_0_passes_on_parts_and_failures_among_three():
+    program = """
+import socket, sys, threading
+from dbiased_jax.host_links import Links
+host, server = int(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
+links = Links.join(server.getsockname(), host) if host else Links.accept(server, 2)
+for size in (0, 1, 1_000_000):
+    assert links.gather(bytes([9 - host]) * size) == [bytes([9 - other]) * size for other in range(3)]
+if host == 2:
+    links.end_job(KeyboardInterrupt())
+else:
+    threading.Event().wait()
+"""
+
+    def live(host):
+        command = [sys.executable, "-c", program, str(host), str(server.fileno())]
+        ending = subprocess.run(command, pass_fds=[server.fileno()], capture_output=True, timeout=60)
+        return ending.returncode, ending.stderr.decode()
+
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(3) as pool:
+        endings = list(pool.map(live, range(3)))
+    assert endings == [(130, "dbiased: host 2 ended the job: interrupted\n")] * 2 + [(130, "")]
 
 
 def test_arrays_arrive_bit_for_bit_in_a_job_that_the_caller_has_started():

@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+import socket
 
 import jax
 import numpy as np
@@ -143,7 +144,7 @@ def test_two_hosts_stop_together_and_their_run_goes_on_alone(training, unbroken,
     assert "Stopped by a signal at step 20" in writer.err and "validation" not in other.err
     assert writer.out == other.out == ""
     assert not [event for event in other.events if event.startswith(("write", "os.", "shutil"))]
-    assert writer.seen("network") == other.seen("network") == {"127.0.0.1"}
+    assert writer.seen("network") == other.seen("network") == {"127.0.0.1", socket.gethostname()}
 
     assert alone(*training(tmp_path)).status == 0
     assert_same_within_rounding(tmp_path, unbroken[0])

@@ -93,21 +93,24 @@ def test_a_record_file_that_changes_while_it_is_read_is_named(scenes, tmp_path, 
 
 def test_a_half_written_compiled_program_is_replaced(tmp_path):
     program = """
-import jax, pathlib, sys
-from dbiased_jax import compilation_cache
-compilation_cache.replace_damaged_entries()
-jax.config.update("jax_compilation_cache_dir", sys.argv[1])
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+import os, pathlib, sys, warnings
+sys.stderr = sys.stdout
+from dbiased_jax import process_settings
+process_settings.tune()
+import jax
 
 def run():
     jax.clear_caches()
     assert jax.jit(lambda value: value + 1)(1) == 2
 
 run()
-[entry] = pathlib.Path(sys.argv[1]).glob("*lambda*-cache")
+[entry] = pathlib.Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*lambda*-cache")
 half = entry.read_bytes()[: entry.stat().st_size // 2]
 entry.write_bytes(half)
 run()
 assert entry.stat().st_size > len(half)
+warnings.warn("another warning")
 """
-    python("-W", "error::UserWarning", "-c", program, tmp_path)
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    printed = python("-c", program, env=os.environ | cache)
+    assert "another warning" in printed and "cache" not in printed
