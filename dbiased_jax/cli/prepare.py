@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--detector",
         metavar="D",
-        help="for --photos: detr (the default), a folder of it, or a model_final.pth",
+        help="for --photos: a kind (default: detr), hub id, folder or file",
     )
     parser.add_argument(
         "--short-side", type=int, metavar="N", help="photo size; default: 480 for detr, else 600"

@@ -109,7 +109,7 @@ class FasterRcnn(Detector):
 
     @classmethod
     def recognises(cls, source: str) -> bool:
-        return Path(source).suffix.lower() in (".pth", ".pt") and Path(source).expanduser().is_file()
+        return Path(source).expanduser().is_file()
 
     @classmethod
     def load(cls, source: str | None, settings: Settings) -> Self:

@@ -32,8 +32,8 @@ _LAYOUT = Layout(
 
 
 class _Object(msgspec.Struct, gc=False):
-    label: str
     box: Box
+    label: str = ""
     score: float | None = None
 
 
@@ -82,14 +82,19 @@ def read(path: Path, known: Vocabulary | None = None) -> GraphSet:
 
 
 def stream(
-    path: Path, vocabulary: Vocabulary, on_unknown: OnUnknown | None = None, *, objects_only: bool = False
+    path: Path,
+    vocabulary: Vocabulary,
+    on_unknown: OnUnknown | None = None,
+    *,
+    objects_only: bool = False,
+    ignore_labels: bool = False,
 ) -> Iterator[SceneGraph]:
     """Yields valid graphs one by one. After a fault it yields no more, looks for further faults, and raises.
 
     `on_unknown` is called at every use of a name outside the vocabulary; without it such a name is a fault.
     """
     with open_text(path) as file:
-        yield from _parse(_lines(path, file), vocabulary, on_unknown, objects_only)
+        yield from _parse(_lines(path, file), vocabulary, on_unknown, objects_only, ignore_labels)
 
 
 def from_record(
@@ -119,6 +124,7 @@ def _parse(
     vocabulary: Vocabulary,
     on_unknown: OnUnknown | None,
     objects_only: bool = False,
+    ignore_labels: bool = False,
 ) -> Iterator[SceneGraph]:
     with Faults() as faults:
         validator = Validator(faults, _LAYOUT)
@@ -139,11 +145,12 @@ def _parse(
             relations[:, 0] = [relation.subject for relation in line.relations]
             relations[:, 1] = [relation.object for relation in line.relations]
             relations[:, 2] = predicates.ids([relation.predicate for relation in line.relations], where)
+            labels = [entry.label for entry in line.objects]
             graph = validator.graph(
                 where,
                 str(line.id),
                 boxes=[entry.box for entry in line.objects],
-                labels=objects.ids([entry.label for entry in line.objects], where),
+                labels=[1] * len(labels) if ignore_labels else objects.ids(labels, where),
                 relations=relations,
                 size=(line.width, line.height),
                 split=_split(line, where, faults),
@@ -260,7 +267,7 @@ class _NameLookup:
                 f"{name!r} is not among the {len(self._known)} {self._kind} names of the vocabulary.{hint}"
             )
             self._faults.add(
-                f"{where}, {self._field.format(index)}", problem if name else "empty. Give a name."
+                f"{where}, {self._field.format(index)}", problem if name else "missing or empty. Give a name."
             )
         return BACKGROUND
 

@@ -105,9 +105,9 @@ class InputFiles:
         ignores_labels = predictor.on_unknown or (
             self._features_folder and predictor.run.config.task == "sgdet"
         )
-        on_unknown = (lambda kind, name: 1) if ignores_labels else None
         vocabulary = predictor.perception.given_vocabulary
-        if not (graphs := list(graph_lines.stream(path, vocabulary, on_unknown, objects_only=True))):
+        lines = graph_lines.stream(path, vocabulary, objects_only=True, ignore_labels=bool(ignores_labels))
+        if not (graphs := list(lines)):
             raise InputError(f"{path} holds no images.")
         refuse_fractions(graphs, path)
         with Faults() as faults:

@@ -10,17 +10,15 @@ from dbiased_jax import boxes
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.detectors import extraction
 from dbiased_jax.detectors.detector import Detector
-from dbiased_jax.detectors.loading import load_detector
+from dbiased_jax.detectors.loading import reload_detector
 from dbiased_jax.errors import InputError
-from dbiased_jax.features import FeatureOrigin, ImageFeatures, class_probabilities
+from dbiased_jax.features import ImageFeatures, class_probabilities
 from dbiased_jax.formats.completion import box_extent
+from dbiased_jax.formats.photo_folder import is_resized_copy
 from dbiased_jax.graphs import BACKGROUND, SceneGraph, Vocabulary
 from dbiased_jax.inference.class_mapping import map_classes
 from dbiased_jax.photos import Photo
 from dbiased_jax.runs.run import Run
-
-_STRETCH = 0.01
-"""By how much the proportions of a photo and of its stated size may differ."""
 
 
 def box_outside(graph: SceneGraph, size: tuple[int, int]) -> str | None:
@@ -40,8 +38,7 @@ def _refuse_other_shape(graph: SceneGraph, photo: Photo) -> None:
     """The boxes may refer to an evenly resized copy, whose sides were rounded."""
     height, width = photo.shape[:2]
     stated_width, stated_height = graph.size or (width, height)
-    rounding = max(width + height, stated_width + stated_height)
-    if abs(width * stated_height - height * stated_width) > max(rounding, _STRETCH * width * stated_height):
+    if not is_resized_copy((width, height), (stated_width, stated_height)):
         is_turned = (width > height) != (stated_width > stated_height)
         raise InputError(
             f"image {graph.id!r}: the photo has {width} × {height} pixels, and is no resized copy of the "
@@ -70,13 +67,7 @@ class Perception:
                 "this model reads features that no built-in detector computes. "
                 "Give graph lines, and their feature files with --features."
             )
-        if trained_on.get("kind", "detr") != "detr" and not self._detector_name:
-            raise InputError(
-                "this model reads a Faster R-CNN's features. Name its checkpoint with --detector."
-            )
-        detector = load_detector(self._detector_name or "detr", short_side=trained_on.get("short_side"))
-        inputs.check(inputs.row_shapes, FeatureOrigin(detector.identity, inputs.origin.classes), "the photo")
-        return detector
+        return reload_detector(trained_on, self._detector_name)
 
     @property
     def given_vocabulary(self) -> Vocabulary:

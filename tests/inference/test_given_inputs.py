@@ -6,6 +6,7 @@ from PIL import Image
 
 from dbiased_jax import InputError, Predictor
 from tests.builders import command, read_lines, write_lines
+from tests.deployment.made_models import run_of, save_model
 
 OBJECTS = [{"label": "person", "box": [20, 10, 60, 90]}, {"label": "hat", "box": [30, 5, 50, 20]}]
 LINE = {"id": "a.png", "width": 200, "height": 100, "objects": OBJECTS}
@@ -110,6 +111,19 @@ def test_a_size_may_be_an_array(predictor):
     for size in (PIXELS.shape, (200.5, 100), 200):
         with pytest.raises(InputError, match=r"Give \(width, height\)"):
             predictor(objects=OBJECTS, size=size)
+
+
+def test_sgcls_reads_lines_without_labels(tmp_path, capsys):
+    model = save_model(tmp_path / "model", run_of("sgcls", {"box_features": (6,)}))
+    np.savez(tmp_path / "a.npz", box_features=np.eye(2, 6, dtype=np.float32))
+    labelled = write_lines(tmp_path / "labelled", [LINE])
+    bare = write_lines(tmp_path / "bare", [LINE | {"objects": [{"box": each["box"]} for each in OBJECTS]}])
+    for source in (labelled, bare):
+        assert command("predict", source, "--workdir", model, "--features", tmp_path) == 0
+    first, second = capsys.readouterr().out.splitlines()
+    assert first == second
+    assert command("predict", bare) == 1
+    assert "objects[0].label: missing" in capsys.readouterr().err
 
 
 def test_predcls_needs_labels(predictor):
