@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
+from dbiased_jax import process_settings
 from dbiased_jax.formats.output import open_output
 
 TABLES = {
@@ -25,6 +26,7 @@ def main() -> None:
     parser.add_argument("table", nargs="?", choices=TABLES, default="kernels", help=listing)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows, replacing the file")
     arguments = parser.parse_args()
+    process_settings.tune()
     with tempfile.TemporaryDirectory() as scratch:
         rows = []
         for row in importlib.import_module(f"benchmarks.{arguments.table}").measure(Path(scratch)):

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from benchmarks import timing, workloads
-from dbiased_jax import jax_runtime
 from dbiased_jax.config import loading
 from dbiased_jax.datasets import writer
 from dbiased_jax.datasets.store import PreparedSet
@@ -27,7 +26,6 @@ STREAMED_STEPS = 500
 
 
 def measure(scratch: Path) -> Iterator[dict[str, Any]]:
-    jax_runtime.tune()
     config, random = loading.load("vg150", ["--config.model.word_vectors="]), np.random.default_rng(0)
     graph_set = workloads.random_set({"train": 2000, "test": 10}, workloads.vocabulary_for(config))
     feature_map, rows = (

@@ -13,7 +13,6 @@ import numpy as np
 from tqdm import tqdm
 
 from benchmarks import timing, workloads
-from dbiased_jax import jax_runtime
 from dbiased_jax.config import loading
 from dbiased_jax.datasets.packing import pack
 from dbiased_jax.graphs import ordered_pairs
@@ -172,7 +171,6 @@ ACCELERATOR_ROWS = (
 
 
 def measure(_: Path) -> Iterator[dict[str, Any]]:
-    jax_runtime.tune()
     unit = timing.unit_seconds()
     peak = timing.peak_flops(unit)
     device = jax.devices()[0].device_kind

@@ -10,6 +10,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from dbiased_jax import process_settings
 from dbiased_jax.cli import path_checks, termination
 from dbiased_jax.errors import InputError
 from dbiased_jax.progress import BarAwareHandler
@@ -49,6 +50,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
+    process_settings.tune()
     logger = logging.getLogger("dbiased_jax")
     logger.handlers = [BarAwareHandler()]
     logger.setLevel(logging.INFO)

@@ -72,11 +72,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _photo_features(arguments: argparse.Namespace, graph_set: GraphSet) -> FeatureSource:
-    from dbiased_jax import jax_runtime
     from dbiased_jax.detectors.extraction import PhotoFeatures
     from dbiased_jax.detectors.loading import load_detector
 
     given = detections.read(arguments.detections, graph_set) if arguments.detections else None
-    jax_runtime.tune()
     detector = load_detector(arguments.detector or "detr", short_side=arguments.short_side)
     return PhotoFeatures(detector, arguments.photos, graph_set, given)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from dbiased_jax import hosts, jax_runtime
+from dbiased_jax import hosts
 from dbiased_jax.datasets import pipeline
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.store import PreparedSet
@@ -162,7 +162,6 @@ def evaluate(
             "the frequency prior takes no balance and has no frontier. Leave out --prior, or those."
         )
     hosts.initialize()
-    jax_runtime.tune()
     run = Run.open(workdir)
     prepared = PreparedSet(data or Path(os.path.normpath(workdir.resolve() / run.config.data.path)))
     if data is None and prepared.description.fingerprint != run.data_fingerprint:

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from PIL import Image
 
-from dbiased_jax import input_guard, jax_runtime, photos
+from dbiased_jax import input_guard, photos
 from dbiased_jax.datasets.packing import pack
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.errors import InputError
@@ -81,7 +81,6 @@ class Predictor:
         self._min_score = MIN_OBJECT_SCORE if min_score is None else min_score
         if not 0 <= self._min_score <= 1:
             raise InputError(f"the least object score is {min_score}; it must be from 0 to 1.")
-        jax_runtime.tune()
         folder = BUNDLED_MODEL if workdir is None else local_path(workdir, "workdir")
         self._folder = folder.absolute()
         self._detector = local_detector(detector, "detector") if detector else None

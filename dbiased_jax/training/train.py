@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from dbiased_jax import hosts, jax_runtime
+from dbiased_jax import hosts
 from dbiased_jax.datasets import generated, store, writer
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
@@ -40,7 +40,6 @@ def train(
 
     In a job of several hosts, each calls it with the same arguments, and `devices` are those of all hosts.
     """
-    jax_runtime.tune()
     devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
     own, prepared = team.own_share(devices), _named_data(config, data)
     with _claimed(workdir) if hosts.is_writer() else contextlib.nullcontext():
