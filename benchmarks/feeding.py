@@ -17,9 +17,9 @@ from dbiased_jax.features import ImageFeatures
 from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training.feed import Feed
-from dbiased_jax.training.loop import LOG_EVERY
+from dbiased_jax.training.loop import LOG_EVERY, Clock
 from dbiased_jax.training.settings import plan_run
-from dbiased_jax.training.step import Clock, make_initializer, make_train_step
+from dbiased_jax.training.step import make_initializer, make_train_step
 from dbiased_jax.training.train import METRICS, train
 
 STREAMED_STEPS = 500
@@ -55,7 +55,7 @@ def measure(scratch: Path) -> Iterator[dict[str, Any]]:
     starts = range(0, config.train.steps, LOG_EVERY)
     start = next(start for start in starts if set(shapes[start : start + LOG_EVERY]) <= set(shapes[:start]))
     config.train.steps, config.data.shapes = start + LOG_EVERY, run.config.data.shapes
-    train(config, scratch / "run", prepared.folder)
+    train(loading.Request.whole(config), scratch / "run", prepared.folder)
     real = json.loads((scratch / "run" / METRICS).read_text())["history"]["steps_per_second"][-1][1]
     bare = _bare_rate(run, feed, range(start, start + LOG_EVERY))
     yield {"work": "Real training, steps a second", "value": real}

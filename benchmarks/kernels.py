@@ -20,7 +20,8 @@ from dbiased_jax.inference.engine import Engine
 from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.metrics.ranking import PairScores, top_relations
 from dbiased_jax.metrics.scorer import Scorer
-from dbiased_jax.training.step import Clock, make_initializer, make_train_step
+from dbiased_jax.training.loop import Clock
+from dbiased_jax.training.step import make_initializer, make_train_step
 
 SCORED_IMAGES = 1000
 _DISTINCT_PREDICTIONS = 100

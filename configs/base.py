@@ -1,6 +1,6 @@
 """The defaults, for any prepared set: `dbiased train --data DIR`.
 
-`dbiased_jax/config/defaults.py` lists the fields. To start a config of your own, copy this file.
+`dbiased_jax/config/fields.py` lists the fields. To start a config of your own, copy this file.
 """
 
 from ml_collections import ConfigDict

@@ -5,7 +5,8 @@ docs/paper.md gives the variants for each row of Table II. None has been trained
 
 from ml_collections import ConfigDict
 
-from dbiased_jax.config.paper import PAPER_VARIANTS, paper_config
+from dbiased_jax.config.paper import PAPER_VARIANTS
+from dbiased_jax.config.values import paper_config
 from dbiased_jax.config.variants import vary
 
 # The paper counts 12 tail predicates. These are the 12 rarest by published counts.

@@ -7,7 +7,8 @@ import json
 
 from ml_collections import ConfigDict
 
-from dbiased_jax.config.paper import PAPER_VARIANTS, paper_config
+from dbiased_jax.config.paper import PAPER_VARIANTS
+from dbiased_jax.config.values import paper_config
 from dbiased_jax.config.variants import vary
 
 # fmt: off

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dbiased_jax.metrics.ranking import PairScores
     from dbiased_jax.metrics.scorer import Scorer
     from dbiased_jax.models.head import DualBiasedHead
+    from dbiased_jax.plugins import load_plugin
 
 # Each name is imported on first use, so that scoring and `--help` never wait for JAX.
 _MODULES = {
@@ -26,21 +27,10 @@ _MODULES = {
     "Vocabulary": "graphs",
     "class_weights": "losses.weights",
     "dual_biased_loss": "losses.dual_biased",
+    "load_plugin": "plugins",
     "tail_mask": "long_tail",
 }
-__all__ = [
-    "DualBiasedHead",
-    "DualLogits",
-    "InputError",
-    "PairScores",
-    "Predictor",
-    "SceneGraph",
-    "Scorer",
-    "Vocabulary",
-    "class_weights",
-    "dual_biased_loss",
-    "tail_mask",
-]
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ from dbiased_jax.errors import InputError
 # Users keep their own results in these folders too, and may replace those.
 RUN_FILES = (
     *("run.json", "vocabulary.json", "statistics.npz", "zero-shot.json", "metrics.json", "outcomes.npz"),
-    *("weights.npz", "model.json", "model.stablehlo", "reading.json", "sweep.json"),
+    *("weights.npz", "model.json", "model.stablehlo", "sweep.json"),
     *("*checkpoints/*", "*tensorboard/*"),
 )
 SET_FILES = ("prepared.json", "vocabulary.json", "dataset_info.json", "features.json", "*.npz", "*.tfrecord*")

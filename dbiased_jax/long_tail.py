@@ -7,9 +7,6 @@ from jaxtyping import Bool, Float64
 
 from dbiased_jax.graphs import BACKGROUND, SceneGraph
 
-WEIGHTINGS = ("none", "if", "isf", "ief")
-REGULARIZERS = ("head", "hard", "hard_logits", "tail")
-
 # The paper's threshold of 500 samples is about this share of Visual Genome's training pairs.
 TAIL_SHARE = 1 / 500
 

@@ -35,7 +35,10 @@ class Registry(Mapping[str, Part]):
 
     def __getitem__(self, name: str) -> Part:
         if name not in self:
-            raise InputError(f"there is no {self.kind} {name!r}. Choose from {', '.join(self)}.")
+            raise InputError(
+                f"there is no {self.kind} {name!r}. Choose from {', '.join(self)}, "
+                "or name the file that registers it with --plugin."
+            )
         return self._parts[name]
 
     def __contains__(self, name: object) -> bool:

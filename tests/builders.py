@@ -6,16 +6,28 @@ import jax
 import numpy as np
 
 from dbiased_jax.cli.main import main
-from dbiased_jax.config import loading
+from dbiased_jax.config import loading, parts
+from dbiased_jax.config.values import change, paper_config
+from dbiased_jax.config.variants import vary
 from dbiased_jax.datasets import pipeline
 from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.datasets.samples import Inputs, Sample
 from dbiased_jax.graphs import SceneGraph, ordered_pairs
+from dbiased_jax.models.head import FrequencyTable
 
 
 def config_of(name, **fields):
     """`train__steps=5` stands for --config.train.steps=5."""
     return loading.load(name, flags_of(**fields))
+
+
+def model_of(variants, classes, predicates, **sizes):
+    """The paper's network in other sizes, with a row of frequencies for every pair of classes."""
+    config = change(vary(paper_config(), variants), {"model.union_groups": 1})
+    change(config, {f"model.{name}": size for name, size in sizes.items()})
+    frequencies = FrequencyTable(classes, np.arange(classes**2), np.zeros((classes**2 + 1, predicates)))
+    facts = {"object_classes": classes, "predicate_classes": predicates, "frequencies": frequencies}
+    return parts.build_model(config, parts.build_method(config), **facts)
 
 
 def flags_of(**fields):

@@ -8,7 +8,7 @@ from PIL import Image
 from dbiased_jax.config.sweeps import Sweep
 from dbiased_jax.datasets.generated import VOCABULARY, GeneratedScenes
 from dbiased_jax.formats import graph_lines
-from dbiased_jax.reports.layout import Layout
+from dbiased_jax.formats.sweep_layout import Layout
 from tests.builders import read_lines, write_lines
 from tests.reports.made_runs import run_of, save
 

@@ -39,10 +39,11 @@ OUTPUTS = ("out", "draw", "json", "save_vocabulary")
 def configs_of(arguments):
     if arguments.verb == "sweep":
         return [
-            recipe.config([*arguments.overrides, *["--config.loss.cogtree_run=plain"] * bool(recipe.biased)])
-            for recipe in Sweep.load(arguments.config).recipes.values()
+            row.config(arguments.overrides) for row in Sweep.load(arguments.config).rows_by_folder.values()
         ]
-    return [loading.load(arguments.config, arguments.overrides)] if arguments.verb == "train" else []
+    return (
+        [loading.request(arguments.config, arguments.overrides).config] if arguments.verb == "train" else []
+    )
 
 
 def cuts(verb, config, own_encoder):
@@ -61,7 +62,7 @@ def paths_of(arguments, configs):
     named = vars(arguments).copy()
     written = [named.pop(name, None) for name in OUTPUTS]
     if configs:
-        written.append(named.pop("workdir") or loading.default_workdir(arguments.config))
+        written.append(named.pop("workdir") or loading.default_workdir(arguments.config or loading.DEFAULT))
     read = [each for value in named.values() for each in (value if isinstance(value, list) else [value])]
     for config in configs:
         sources = config.train.warm_start, config.loss.cogtree_run, "" if arguments.data else config.data.path

@@ -17,11 +17,12 @@ LAYERS = [
     "formats",
     "metrics",
     "reports",
-    "config",
     "losses",
     "models",
     "backbones",
     "pretrained",
+    "methods",
+    "config",
     "detectors",
     "datasets",
     "runs",
@@ -32,7 +33,9 @@ LAYERS = [
 FORBIDDEN = {
     "models": {"formats", "config"},
     "losses": {"formats", "config"},
-    "datasets": {"models", "losses"},
+    "methods": {"formats"},
+    "config": {"reports"},
+    "datasets": {"models", "losses", "methods"},
 }
 
 

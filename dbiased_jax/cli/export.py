@@ -1,6 +1,7 @@
 """`export`: a model to share or deploy."""
 
 import argparse
+import dataclasses
 import logging
 from pathlib import Path
 
@@ -29,17 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from dbiased_jax.config.values import change
     from dbiased_jax.inference.decoding import resolve_balance
-    from dbiased_jax.inference.export import export, reading_balance, refuse_existing
+    from dbiased_jax.inference.export import export, refuse_existing
     from dbiased_jax.runs.run import Run
 
     if not 2 <= arguments.max_boxes <= MAX_BOXES:
         raise InputError(f"--max-boxes is {arguments.max_boxes}; it must be from 2 to {MAX_BOXES:,}.")
     refuse_existing(arguments.out)
     trained = Run.open(arguments.workdir)
-    balance = reading_balance(arguments.workdir)
     if arguments.balance is not None:
-        balance = trained.config.evaluate.balance = resolve_balance(trained, arguments.balance)
-    max_boxes = None if arguments.no_stablehlo else arguments.max_boxes
-    export(arguments.workdir, arguments.out, trained, max_boxes, balance)
+        balance = resolve_balance(trained, arguments.balance)
+        change(trained.config, {"evaluate.decoding": "balance", "evaluate.balance": balance})
+        trained = dataclasses.replace(trained, reading_balance=balance)
+    export(arguments.workdir, arguments.out, trained, None if arguments.no_stablehlo else arguments.max_boxes)
     logger.info("The model is in %s. Give that as --workdir to predict or evaluate.", arguments.out)

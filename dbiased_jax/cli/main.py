@@ -9,10 +9,12 @@ import importlib
 import logging
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from dbiased_jax import process_settings
 from dbiased_jax.cli import path_checks, termination
 from dbiased_jax.errors import InputError
+from dbiased_jax.plugins import load_plugin
 from dbiased_jax.progress import BarAwareHandler
 from dbiased_jax.version import VERSION
 
@@ -28,6 +30,7 @@ VERBS = {
     "export": "write a compact model, and an artifact that runs without this package",
 }
 INTERRUPTED = 130
+_PLUGIN_HELP = "a Python file that registers parts of your own; it is run, and may be repeated"
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -39,6 +42,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         if name in argv[:1]:
             verb = importlib.import_module(f"dbiased_jax.cli.{name}")
             verb.add_arguments(verb_parser)
+            verb_parser.add_argument(
+                "--plugin", type=Path, action="append", default=[], metavar="FILE", help=_PLUGIN_HELP
+            )
             verb_parser.set_defaults(run=verb.run)
     arguments, unknown = parser.parse_known_args(argv)
     # Flags such as --config.a.b=v belong to ml-collections, for the verbs that take a config.
@@ -59,6 +65,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with termination.as_interrupt():
             path_checks.refuse_addresses(arguments)
             path_checks.protect_inputs(arguments)
+            for path in arguments.plugin:
+                load_plugin(path)
             return arguments.run(arguments) or 0
     except (InputError, OSError) as error:
         print(f"dbiased {arguments.verb}: {error}", file=sys.stderr)

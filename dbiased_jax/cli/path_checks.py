@@ -37,11 +37,6 @@ def refuse_addresses(arguments: argparse.Namespace) -> None:
             local_detector(value, "--detector")
         elif isinstance(value, Path) or name == "config":
             local_path(value, _POSITIONAL.get(name, f"--{name.replace('_', '-')}"))
-    flag = "a config field"
-    for word in arguments.overrides:
-        if word.startswith("--"):
-            flag, _, word = word.partition("=")
-        local_path(word, flag)
 
 
 def protect_inputs(arguments: argparse.Namespace) -> None:

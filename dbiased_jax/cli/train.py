@@ -14,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Any config field can be set as in --config.train.steps=1000."
     parser.add_argument(
         "--config",
-        default="base",
         metavar="C",
-        help="a .py file or a built-in name, with any variants, as in vrd:vctree,plain (default: base)",
+        help="a .py file or a built-in name, with any variants, as in vrd:vctree,plain "
+        "(default: base, or that of the run that resumes)",
     )
     parser.add_argument("--workdir", type=Path, metavar="RUN", help="default: runs/<config>")
     parser.add_argument("--data", type=Path, metavar="DIR", help="a prepared set; default: the config's")
@@ -29,13 +29,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     # A config file is code, and may start JAX.
     hosts.initialize()
-    config = loading.load(arguments.config, config_options.overrides(arguments))
-    workdir = arguments.workdir or loading.default_workdir(arguments.config)
+    request = loading.request(arguments.config, config_options.overrides(arguments))
+    workdir = arguments.workdir or loading.default_workdir(arguments.config or loading.DEFAULT)
 
     from dbiased_jax.reports.tables import format_scores
     from dbiased_jax.training.train import train
 
-    scores = train(config, workdir, arguments.data)
+    scores = train(request, workdir, arguments.data)
     logger.info("The run is in %s.", workdir)
     if scores and hosts.is_writer():
         print(format_scores(scores, arguments.per_predicate))

@@ -1,23 +1,40 @@
-"""Whether a stored run has the config that is asked for."""
+"""How one config differs from another: from a stored run's, or from the paper's."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection
+from pathlib import Path
 
-LENGTH = ("train.steps", "train.epochs", "train.least_steps")
-_FREE = (
-    *("data.path", "data.needs_pixels", *LENGTH, "train.checkpoint_every"),
-    *("evaluate.batch_size", "evaluate.zero_shot"),
-)
-_DERIVED_FROM = {"model.embedding_width": "model.word_vectors", "loss.cogtree": "loss.cogtree_run"}
+from ml_collections import ConfigDict
+
+from dbiased_jax.config import parts, paths
+from dbiased_jax.config.fields import LENGTH
+from dbiased_jax.config.values import flat
+from dbiased_jax.settings import Role
+
 # Nothing derives these, so there None is a setting of its own.
 _MAY_BE_NONE = ("data.max_detections", "evaluate.balance")
 
 
-def differences(stored: Mapping[str, Any], asked: Mapping[str, Any]) -> str:
-    """One line for each field that makes it another run. A run may change its length, and where it saves."""
-    free = {*_FREE, *(field for field, source in _DERIVED_FROM.items() if asked[source])}
-    return "".join(
-        f"\n  {field}: {stored[field]!r} there, {value!r} here"
-        for field, value in asked.items()
-        if field not in free and value != stored[field] and (value is not None or field in _MAY_BE_NONE)
-    )
+def differences(
+    stored: ConfigDict, workdir: Path, asked: ConfigDict, found: Collection[str]
+) -> dict[str, str]:
+    """Both values of each field that makes another run. The run filled in those in `found` itself."""
+    there, here = flat(stored) | paths.source_names(stored, workdir), flat(asked) | paths.source_names(asked)
+    return {
+        name: f"{name}: {there[name]!r} there, {here[name]!r} here"
+        for name, field in sorted(parts.used_fields(stored).items())
+        if here[name] != there[name]
+        and (here[name] is not None or name in _MAY_BE_NONE)
+        and not (field.has(Role.FREE) or name in LENGTH or name in found)
+    }
+
+
+def from_paper(config: ConfigDict) -> str:
+    """One line. Sizes, rates and the like are only counted."""
+    fields = parts.used_fields(config)
+    papers = {name: field.default for name, field in fields.items()} | {"evaluate.decoding": "plain"}
+    changed = [name for name in fields if config[name] != papers[name] and not fields[name].has(Role.FREE)]
+    in_method = [f"{name}={config[name]}" for name in changed if not fields[name].has(Role.DETAIL)]
+    details = f"{len(changed) - len(in_method)} sizes, rates and settings for the data"
+    if not in_method:
+        return f"This is the paper's method, with its own values for {details}."
+    return f"Differs from the paper's method in {', '.join(in_method)}; and in {details}."

@@ -2,24 +2,39 @@
 
 import inspect
 import re
-import runpy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from absl import flags
 from ml_collections import ConfigDict, config_flags
 
-from dbiased_jax.config.checks import check, check_decoding
+from dbiased_jax.config import checks
 from dbiased_jax.config.defaults import defaults
+from dbiased_jax.config.fields import SHARED_FIELDS
+from dbiased_jax.config.values import change, flat
 from dbiased_jax.config.variants import vary
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import later_fields
 from dbiased_jax.formats.names import suggestion
+from dbiased_jax.plugins import load_plugin
 
 # A wheel carries the checkout's `configs/` inside the package.
 _PACKAGED = Path(__file__).with_name("builtin")
 BUILTIN = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2] / "configs"
+DEFAULT = "base"
+
+
+class Request(NamedTuple):
+    """A config, and how much of it the user has stated. Only that is compared with a run that resumes."""
+
+    config: ConfigDict
+    given: Collection[str]
+    names_config: bool = True
+    """Then the variants that it leaves out count too: `vrd` is not `vrd:plain`."""
+
+    @classmethod
+    def whole(cls, config: ConfigDict) -> "Request":
+        return cls(config, flat(config).keys())
 
 
 def default_workdir(name: str) -> Path:
@@ -41,83 +56,56 @@ def locate(name: str) -> tuple[Path, str]:
 
 def load(name: str, overrides: Sequence[str] = ()) -> ConfigDict:
     """`overrides` are flags such as "--config.train.steps=100"."""
-    path, variants = locate(name)
-    given, unapplied = run_file(path, variants)
-    if is_sweep(given):
+    return request(name, overrides).config
+
+
+def request(name: str | None, overrides: Sequence[str] = ()) -> Request:
+    path, variants = locate(name or DEFAULT)
+    stated, unapplied = run_file(path, variants)
+    if is_sweep(stated):
         raise InputError(f"{path} lists the runs of a sweep. Give it to `dbiased sweep`.")
-    config = from_fields(dict(flatten(given.to_dict())), str(path))
-    _override(vary(config, unapplied), overrides)
-    check(config)
-    check_decoding(config)
-    return config
+    config, in_file = defaults(), flat(stated)
+    usual = flat(config)
+    flagged = _override(vary(change(config, in_file, str(path)), unapplied), overrides)
+    # A file that starts from `defaults()` holds every field, and states only those that it changes.
+    listed = () if in_file.keys() >= SHARED_FIELDS.keys() else in_file
+    given = {*listed, *flagged, *(field for field, value in flat(config).items() if value != usual[field])}
+    checks.choose_decoding(config)
+    checks.check(config)
+    return Request(config, given, name is not None)
 
 
 def run_file(path: Path, variants: str) -> tuple[ConfigDict, str]:
     """What the file's `get_config` gives, and the variants if it takes none. The file is code, and is run."""
+    module = load_plugin(path)
     try:
-        get_config = runpy.run_path(str(path))["get_config"]
-        takes_variants = inspect.signature(get_config).parameters
-        given = get_config(variants) if takes_variants else get_config()
+        takes_variants = inspect.signature(module.get_config).parameters
+        stated = module.get_config(variants) if takes_variants else module.get_config()
     except InputError:
         raise
     except Exception as error:
         raise InputError(f"{path}: {type(error).__name__}: {error}") from None
-    if not isinstance(given, ConfigDict):
-        raise InputError(f"{path}: get_config must return a ConfigDict, not {type(given).__name__}.")
-    return given, "" if takes_variants else variants
+    if not isinstance(stated, ConfigDict):
+        raise InputError(f"{path}: get_config must return a ConfigDict, not {type(stated).__name__}.")
+    return stated, "" if takes_variants else variants
 
 
-def is_sweep(given: ConfigDict) -> bool:
-    return "tables" in given or "variants" in given
+def is_sweep(stated: ConfigDict) -> bool:
+    return "tables" in stated or "variants" in stated
 
 
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def fields(config: ConfigDict) -> dict[str, Any]:
-    """Values by dotted name."""
-    return dict(flatten(config.to_dict()))
-
-
-def from_fields(values: Mapping[str, Any], where: str) -> ConfigDict:
-    config = defaults()
-    known = fields(config)
-    for field, value in values.items():
-        _check_known(field, known, where)
-        try:
-            config.update_from_flattened_dict({field: _tuples(value)})
-        except TypeError as error:
-            raise InputError(f"{where}, {field}: {error}") from None
-    return config
-
-
-def from_stored(values: Mapping[str, Any], where: str) -> ConfigDict:
-    return from_fields(later_fields.completed(values), where)
-
-
-def _tuples(value: Any) -> Any:
-    return tuple(map(_tuples, value)) if isinstance(value, list | tuple) else value
-
-
-def _check_known(field: str, known: Mapping[str, Any], where: str) -> None:
-    if field not in known:
-        raise InputError(f"{where}: there is no config field {field!r}.{suggestion(field, known)}")
-
-
-def _override(config: ConfigDict, overrides: Sequence[str]) -> None:
-    for flag in overrides:
-        if flag.startswith(("--config.", "--noconfig.")):
-            _check_known(flag.partition("=")[0].partition(".")[2], fields(config), flag)
-    argv = ["dbiased", *overrides]
-    values = flags.FlagValues()
+def _override(config: ConfigDict, overrides: Sequence[str]) -> list[str]:
+    """Gives the fields that the flags name."""
+    known = flat(config)
+    named = [match[1] for flag in overrides if (match := re.match(r"--(?:no)?config\.([^=]*)", flag))]
+    if unknown := [name for name in named if name not in known]:
+        raise InputError(f"there is no config field {unknown[0]!r}.{suggestion(unknown[0], known)}")
+    argv, values = ["dbiased", *overrides], flags.FlagValues()
     config_flags.DEFINE_config_dict("config", config, flag_values=values, sys_argv=argv)
     try:
-        if unknown := values(argv)[1:]:
-            raise InputError(f"unexpected argument {unknown[0]!r}.")
+        if unexpected := values(argv)[1:]:
+            raise InputError(f"unexpected argument {unexpected[0]!r}.")
     except (flags.Error, TypeError, ValueError, SyntaxError) as error:
         raise InputError(str(error)) from None
+    change(config, {name: config[name] for name in named})
+    return named

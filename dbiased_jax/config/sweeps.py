@@ -3,15 +3,15 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 from ml_collections import ConfigDict
 
 from dbiased_jax.config import loading
+from dbiased_jax.config.parts import METHODS
 from dbiased_jax.config.variants import compatible, split
 from dbiased_jax.errors import InputError
-from dbiased_jax.reports.layout import Layout, RowLayout, TableLayout
+from dbiased_jax.formats.sweep_layout import Layout, RowLayout, TableLayout
 
 
 class _Row(msgspec.Struct, forbid_unknown_fields=True):
@@ -36,8 +36,8 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
-    """A row's config, apart from the seed."""
+class RowConfig:
+    """Apart from the seed."""
 
     base: str
     variants: tuple[str, ...]
@@ -51,26 +51,29 @@ class Recipe:
         settings = [f"--config.{setting}" for setting in self.variants if "=" in setting]
         return loading.load(f"{path}:{','.join(names)}", [*overrides, *settings])
 
-    @property
-    def biased(self) -> "Recipe | None":
-        """The unweighted run from whose mistakes a CogTree row builds its hierarchy."""
-        if "cogtree" not in self.variants or any(name.startswith("loss.cogtree") for name in self.variants):
+    def earlier(self, overrides: Sequence[str]) -> "tuple[str, RowConfig] | None":
+        """The field that names the run on which this row's method builds, and that run's row."""
+        loss = self.config(overrides).loss
+        if (needed := METHODS[loss.method].earlier_run(loss)) is None:
             return None
-        variants = compatible(["plain" if name == "cogtree" else name for name in self.variants], ["plain"])
-        return Recipe(self.base, tuple(variants), self.folder.replace("cogtree", "plain"))
+        names = [needed.variant if name == loss.method else name for name in self.variants]
+        names = [name for name in compatible(names, [needed.variant]) if not name.startswith("loss.method=")]
+        if needed.variant in names:
+            row = RowConfig(self.base, tuple(names), self.folder.replace(loss.method, needed.variant))
+        else:
+            row = RowConfig(self.base, (*names, needed.variant), f"{self.folder}-{needed.variant}")
+        return f"loss.{needed.setting}", row
 
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
     layout: Layout
-    recipes: dict[str, Recipe]
-    """By folder."""
+    rows_by_folder: dict[str, RowConfig]
 
     @classmethod
     def load(cls, name: str) -> "Sweep":
-        path, variants = loading.locate(name)
-        file = _read(path, variants)
-        recipes: dict[str, Recipe] = {}
+        path, file = loading.locate(name)[0], _read(name)
+        rows_by_folder: dict[str, RowConfig] = {}
         tables = []
         for table in ((_Table(path.stem, file.variants),) if file.variants else ()) + file.tables:
             rows = [_Row(row) if isinstance(row, str) else row for row in table.rows]
@@ -80,21 +83,25 @@ class Sweep:
             labels = [row.label or row.variants or row.base or file.base for row in rows]
             laid_out: list[RowLayout] = []
             for row, label in zip(rows, labels, strict=True):
-                recipe = _recipe(row, file.base)
-                if recipes.setdefault(recipe.folder, recipe) != recipe:
-                    raise InputError(f"{path}: two different rows would share the folder {recipe.folder}.")
+                row_config = _row_config(row, file.base)
+                if rows_by_folder.setdefault(row_config.folder, row_config) != row_config:
+                    raise InputError(
+                        f"{path}: two different rows would share the folder {row_config.folder}."
+                    )
                 baseline = labels[0] if row.baseline is None and laid_out else row.baseline
-                laid_out.append(RowLayout(label, recipe.folder, seeds, baseline or None))
+                laid_out.append(RowLayout(label, row_config.folder, seeds, baseline or None))
             tables.append(TableLayout(table.title, tuple(laid_out)))
         layout = Layout(tuple(tables))
         layout.check(path)
-        return cls(layout, recipes)
+        return cls(layout, rows_by_folder)
 
 
-def _read(path: Path, variants: str) -> _File:
+def _read(name: str) -> _File:
+    """The config of a single run is a sweep over seeds."""
+    path, variants = loading.locate(name)
     given, unapplied = loading.run_file(path, variants)
     if not loading.is_sweep(given):
-        raise InputError(f"{path} is no sweep: it has neither `variants` nor `tables`. See docs/sweeps.md.")
+        return _File(base=name, variants=("",))
     if unapplied:
         raise InputError(f"{path} takes no variants. List {unapplied!r} in its rows.")
     try:
@@ -106,9 +113,9 @@ def _read(path: Path, variants: str) -> _File:
     return file
 
 
-def _recipe(row: _Row, base: str) -> Recipe:
+def _row_config(row: _Row, base: str) -> RowConfig:
     variants = tuple(split(row.variants))
     if any(name.startswith("seed=") for name in variants):
         raise InputError(f"the row {row.variants!r} sets a seed. List seeds under `seeds`.")
     own_base = [loading.default_workdir(row.base or base).name] if row.base or not variants else []
-    return Recipe(row.base or base, variants, re.sub(r"[^\w.=+-]", "_", "-".join([*own_base, *variants])))
+    return RowConfig(row.base or base, variants, re.sub(r"[^\w.=+-]", "_", "-".join([*own_base, *variants])))

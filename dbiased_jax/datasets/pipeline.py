@@ -4,7 +4,7 @@ Records are read by offset, in the order of a plan. So shuffling is over the who
 and a run resumes at any step without reading what came before.
 """
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,6 @@ from dbiased_jax.datasets import records
 from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.packing import pack
 from dbiased_jax.datasets.plan import EMPTY, Plan
-from dbiased_jax.datasets.resampling import Resampling
 from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.datasets.tensorflow_runtime import tensorflow
@@ -40,7 +39,7 @@ def training_batches(
     index: Index,
     plan: Plan,
     sampler: Sampler,
-    resampling: Resampling | None,
+    drop_rates: Callable[[int], np.ndarray] | None,
     *,
     seed: int,
     steps: range,
@@ -60,7 +59,7 @@ def training_batches(
                 sampler.draw(
                     next(stored),
                     np.random.default_rng([seed, step, image]),
-                    resampling.drop_rates(image) if resampling else None,
+                    drop_rates(image) if drop_rates else None,
                 )
                 for image in share
                 if image != EMPTY

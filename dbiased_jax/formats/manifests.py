@@ -1,5 +1,6 @@
 """The JSON file that marks a folder as a whole prepared set or run, and states its format version."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,31 +10,33 @@ from dbiased_jax.errors import InputError
 from dbiased_jax.formats.json_depth import refuse_deep_nesting
 from dbiased_jax.formats.output import open_output
 
-FORMAT_VERSION = 1
-
 Content = TypeVar("Content")
+Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class _Versioned(msgspec.Struct):
     format_version: int
 
 
-def write(path: Path, content: Any) -> None:
-    fields = {"format_version": FORMAT_VERSION, **msgspec.to_builtins(content)}
+def write(path: Path, content: Any, version: int = 1) -> None:
+    fields = {"format_version": version, **msgspec.to_builtins(content)}
     with open_output(path, overwrite=True) as file:
         file.write(msgspec.json.format(msgspec.json.encode(fields), indent=1).decode() + "\n")
 
 
-def read(path: Path, content_type: type[Content]) -> Content:
-    text = path.read_bytes()
+def read(path: Path, content_type: type[Content], upgrades: Sequence[Upgrade] = ()) -> Content:
+    """The first of `upgrades` turns version 1 into 2, and so on up to the newest."""
+    text, newest = path.read_bytes(), len(upgrades) + 1
     refuse_deep_nesting(text, str(path))
     try:
-        version = msgspec.json.decode(text, type=_Versioned).format_version
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade dbiased-jax."
-            )
-        return msgspec.json.decode(text, type=content_type)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        fields = msgspec.json.decode(text)
+        version = msgspec.convert(fields, _Versioned).format_version
+        if version <= newest:
+            for upgrade in upgrades[version - 1 :]:
+                fields = upgrade(fields)
+            return msgspec.convert(fields, content_type)
+    except (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+    raise InputError(
+        f"{path} has format version {version}, and this release reads up to {newest}. Upgrade dbiased-jax."
+    )

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Float
 
+from dbiased_jax.config.checks import no_balance_reason
 from dbiased_jax.errors import InputError
 from dbiased_jax.graphs import BACKGROUND
 from dbiased_jax.metrics.frontier import AUTO, BALANCES, Balance
@@ -23,11 +24,8 @@ _MOST_CROWDING = 4
 
 def resolve_balance(run: Run, balance: Balance) -> float:
     """The number that `balance` stands for. Refuses one that the run cannot take."""
-    if not run.has_posterior:
-        raise InputError(
-            "TDE, CogTree and resampling leave no probabilities to recover, "
-            "so they take no balance and have no frontier."
-        )
+    if not run.method.has_posterior:
+        raise InputError(f"{no_balance_reason(run.config)}.")
     if balance == AUTO:
         if run.best_balance is None:
             raise InputError(
@@ -88,28 +86,20 @@ class Decoding:
     def of(cls, run: Run, balance: Balance | None = None) -> "Decoding":
         """`balance` overrides the run's own setting."""
         settings, counts = run.config.evaluate, run.statistics.predicate_counts
-        balance = settings.balance if balance is None else balance
+        if balance is None:
+            balance = {"balance": settings.balance, "best_balance": run.best_balance}.get(settings.decoding)
         if balance is not None:
-            return cls._balanced(run, resolve_balance(run, balance))
-        if settings.logit_adjustment:
+            # Undoes the class weights, and ranks by the expected gain in (1 - balance) R + balance mR.
+            balance = resolve_balance(run, balance)
+            return cls(1 / run.method.bias, Gains.of(run, balance), balance)
+        if settings.decoding == "logit_adjustment":
             return cls((np.maximum(counts, 1) ** -settings.logit_adjustment).astype(np.float32))
-        if settings.auto_balance and run.best_balance is not None:
-            return cls._balanced(run, run.best_balance)
-        if run.classifier == "joined":
-            # The weights that joining halved are restored, so that it aims where the paper's classifier does.
-            return cls(np.sqrt(run.class_weights))
-        return cls()
+        return cls(run.method.plain_factors)
 
     @classmethod
     def for_reading(cls, run: Run, balance: Balance | None = None) -> "Decoding":
         """The likeliest predicates, unless the user gives a `balance`. Use it through `shares`."""
-        return cls.of(run, 0 if balance is None and run.has_posterior else balance)
-
-    @classmethod
-    def _balanced(cls, run: Run, balance: float) -> "Decoding":
-        """Undoes the class weights, and ranks by the expected gain in (1 - balance) R + balance mR."""
-        weights = run.class_weights ** {"reweighted": 1, "joined": 0.5, "unweighted": 0}[run.classifier]
-        return cls(1 / weights, Gains.of(run, balance), balance)
+        return cls.of(run, 0 if balance is None and run.method.has_posterior else balance)
 
     def __call__(self, scores: PairScores) -> PairScores:
         return dataclasses.replace(scores, probabilities=self.weigh(self.normalise(scores.probabilities)))

@@ -30,22 +30,22 @@ Result = TypeVar("Result")
 class Engine:
     def __init__(self, run: Run, devices: Sequence[Any] | None = None) -> None:
         self.run = run
-        self._devices = list(devices or jax.local_devices())
+        self.devices = list(devices or jax.local_devices())
         images, detects = run.config.evaluate.batch_size, run.config.task == "sgdet"
         objects_per_image, chunk = _OBJECTS_PER_IMAGE, PAIRS_PER_CHUNK
         # An accelerator pays for each turn of a loop, however little that holds. Given pair features take
         # 52 MB an image, so there the transfer decides, and large batches would only cost memory.
-        if self._devices[0].platform != "cpu" and not run.inputs.row_shape("pair_features"):
+        if self.devices[0].platform != "cpu" and not run.inputs.row_shape("pair_features"):
             objects_per_image, chunk = SMALL.objects if detects else 2 * objects_per_image, _ACCELERATOR_CHUNK
         objects = max(SMALL.objects, objects_per_image * images)
         pairs = objects * (SMALL.objects if detects else 32)
         self._room = Shape(images, objects, -(-pairs // chunk) * chunk)
-        self.forward = functools.partial(forward, run.model(), run.classifier, chunk=chunk)
-        self._forward = jax.pmap(self.forward, in_axes=(None, 0), devices=self._devices)
+        self.forward = functools.partial(forward, run.model(), run.method, chunk=chunk)
+        self._forward = jax.pmap(self.forward, in_axes=(None, 0), devices=self.devices)
 
     def place(self, variables: Variables) -> Variables:
         """Copies weights to the devices, so that `score_pairs` need not do so at each call."""
-        return replicate(variables, self._devices)
+        return replicate(variables, self.devices)
 
     def score_pairs(
         self, variables: Variables, examples: Iterable[Example]
@@ -85,7 +85,7 @@ class Engine:
         for example in examples:
             sample = self.run.inputs.view(example)
             if shares[-1] and (used + _needs([sample]) > self._room[:3]).any():
-                if len(shares) == len(self._devices):
+                if len(shares) == len(self.devices):
                     yield shares
                     shares = []
                 shares.append([])
@@ -93,7 +93,7 @@ class Engine:
             shares[-1].append((example, sample))
             used += _needs([sample])
         if shares[0]:
-            yield shares + [[]] * (len(self._devices) - len(shares))
+            yield shares + [[]] * (len(self.devices) - len(shares))
 
 
 def _one_ahead(

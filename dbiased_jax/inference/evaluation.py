@@ -78,7 +78,7 @@ class Evaluation:
                     )
                 yield example, scores
 
-        scores, outcomes = self._score(watched(), decoding, self._run.has_posterior, outcomes=True)
+        scores, outcomes = self._score(watched(), decoding, self._run.method.has_posterior, outcomes=True)
         assert outcomes is not None
         parts = hosts.gather_arrays({"examples": example_images.to_array(shown)})
         return scores, outcomes, sum((example_images.from_array(part["examples"]) for part in parts), ())

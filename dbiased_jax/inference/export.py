@@ -6,32 +6,17 @@ import tempfile
 from pathlib import Path
 
 from dbiased_jax import array_files
+from dbiased_jax.config import paths
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import manifests
 from dbiased_jax.inference import stablehlo
-from dbiased_jax.runs import paths, weights
+from dbiased_jax.runs import weights
 from dbiased_jax.runs.run import Run
 
-_READING = "reading.json"
 
-
-@dataclasses.dataclass(frozen=True)
-class _Reading:
-    balance: float
-
-
-def reading_balance(folder: Path) -> float | None:
-    """The balance that the user gave to `export`. One in the config alone was tuned for a metric."""
-    return manifests.read(folder / _READING, _Reading).balance if (folder / _READING).exists() else None
-
-
-def export(
-    workdir: Path, folder: Path, run: Run, max_boxes: int | None, balance: float | None = None
-) -> None:
+def export(workdir: Path, folder: Path, run: Run, max_boxes: int | None) -> None:
     """Writes `run`, with the weights in `workdir`, and without optimiser state, logs or paths.
 
     `max_boxes` is the limit of the StableHLO artifact. With None there is no artifact.
-    `balance` is for the graphs that are meant for reading.
     """
     refuse_existing(folder)
     variables = weights.load_variables(workdir, run)
@@ -43,8 +28,6 @@ def export(
             dataclasses.replace(run, config=paths.without_paths(run.config, workdir)).save(staging)
             # Trained weights hardly compress, and trying takes many times as long as writing them.
             array_files.save(staging / weights.WEIGHTS, weights.flatten(variables), compress=False)
-            if balance is not None:
-                manifests.write(staging / _READING, _Reading(balance))
             if max_boxes is not None:
                 stablehlo.write(staging, run, max_boxes)
             staging.rename(folder)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from dbiased_jax.batch import Batch
+from dbiased_jax.methods.base import Method
 from dbiased_jax.models.scene_graph_model import SceneGraphModel
 from dbiased_jax.runs.weights import Variables
 
@@ -22,23 +23,25 @@ class Outputs(NamedTuple):
 
 
 def forward(
-    model: SceneGraphModel, classifier: str, variables: Variables, batch: Batch, chunk: int = PAIRS_PER_CHUNK
+    model: SceneGraphModel, method: Method, variables: Variables, batch: Batch, chunk: int = PAIRS_PER_CHUNK
 ) -> Outputs:
     """Pairs go through in chunks: memory stays small however many there are, and padding costs nothing."""
     scene: Any = model.apply(variables, batch, method="encode")
     room = len(batch.pairs.mask)
-    chunk = math.gcd(room, chunk)
+    chunk = room if model.pair_network.sees_all_pairs else math.gcd(room, chunk)
 
     def classify_chunk(number: Array, logits: Array) -> Array:
         pairs = jax.tree.map(
             lambda rows: jax.lax.dynamic_slice_in_dim(rows, number * chunk, chunk), batch.pairs
         )
         relations: Any = model.apply(variables, scene, batch, pairs, method="classify")
-        found = getattr(relations.logits, classifier)
+        found = method.logits(relations.logits)
         return jax.lax.dynamic_update_slice_in_dim(logits, found, number * chunk, axis=0)
 
     chunks = -(-batch.pairs.mask.sum() // chunk)
-    logits = jax.lax.fori_loop(0, chunks, classify_chunk, jnp.zeros((room, model.predicate_classes)))
+    logits = jax.lax.fori_loop(
+        0, chunks, classify_chunk, jnp.zeros((room, model.blueprint.predicate_classes))
+    )
     # Inside the loop, XLA would fuse the softmax into the last product and slow that by half.
     return Outputs(scene.labels, scene.scores, jax.nn.softmax(logits))
 

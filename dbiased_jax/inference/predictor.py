@@ -24,7 +24,6 @@ from dbiased_jax.graphs import SceneGraph
 from dbiased_jax.inference import forward
 from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.engine import Engine
-from dbiased_jax.inference.export import reading_balance
 from dbiased_jax.inference.perception import Perception
 from dbiased_jax.inference.selection import SCORABLE, Selection, drop_weak_objects
 from dbiased_jax.local_paths import local_detector, local_path
@@ -91,7 +90,7 @@ class Predictor:
         self._variables = self._engine.place(load_variables(folder, self.run))
         self._decoding = Decoding.of(self.run, balance)
         self._reading = Decoding.for_reading(
-            self.run, reading_balance(folder) if balance is None else balance
+            self.run, self.run.reading_balance if balance is None else balance
         )
 
     def __call__(

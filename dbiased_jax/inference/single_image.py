@@ -90,7 +90,7 @@ def _is_valid(run: Run, image: Arrays) -> Bool[Array, ""]:
 
 def _score_in_room(run: Run, room: int, variables: Variables, image: Arrays) -> dict[str, Array]:
     batch = _pack(image, room)
-    labels, scores, probabilities = forward(run.model(), run.classifier, variables, batch)
+    labels, scores, probabilities = forward(run.model(), run.method, variables, batch)
     rows, count = image["boxes"].shape[0], image["count"]
     corners = image["boxes"]
     if "class_boxes" in image:

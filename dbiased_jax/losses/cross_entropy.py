@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from dbiased_jax.reductions import share_of_mean
+from dbiased_jax.reductions import DEVICE_AXIS, share_of_mean
 
 
 def cross_entropy(
@@ -12,7 +12,7 @@ def cross_entropy(
     labels: Int[Array, " rows"],
     mask: Bool[Array, " rows"],
     class_weights: Float[ArrayLike, " classes"] | None = None,
-    axis_name: str | None = None,
+    axis_name: str | None = DEVICE_AXIS,
 ) -> Float[Array, ""]:
     """Eq. 4 with weights and Eq. 6 without, divided by the sum of the rows' weights.
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from dbiased_jax.graphs import BACKGROUND
-from dbiased_jax.long_tail import REGULARIZERS
 from dbiased_jax.losses.cross_entropy import cross_entropy
 from dbiased_jax.reductions import share_of_mean
 
@@ -99,7 +98,7 @@ def dual_biased_loss(
         case "hard":
             divergence = -(one_hot * masked_log_softmax(logits.reweighted, kept)).sum(axis=-1)
         case _:
-            raise ValueError(f"regularizer must be one of {REGULARIZERS}, not {regularizer!r}")
+            raise ValueError(f"regularizer must be head, hard, hard_logits or tail, not {regularizer!r}")
 
     divergence *= jnp.where(labels == BACKGROUND, kl_background_pair_weight, 1)
     kl = share_of_mean(divergence, mask.astype(jnp.float32), axis_name)

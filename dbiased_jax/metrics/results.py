@@ -10,14 +10,14 @@ import numpy as np
 
 from dbiased_jax import array_files
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import manifests
+from dbiased_jax.formats import run_manifest
 from dbiased_jax.formats.output import open_output
+from dbiased_jax.formats.run_manifest import MANIFEST
 from dbiased_jax.metrics.examples import ExampleImage, from_array, to_array
 from dbiased_jax.metrics.frontier import Frontier
 from dbiased_jax.metrics.outcomes import Outcomes
 from dbiased_jax.metrics.scores import Scores, describe_inputs
 
-MANIFEST = "run.json"
 OUTCOMES = "outcomes.npz"
 METRICS = "metrics.json"
 FILES = MANIFEST, OUTCOMES, METRICS
@@ -37,6 +37,7 @@ class _Identity(msgspec.Struct):
     config: dict[str, Any]
     data_fingerprint: str
     inputs: _Inputs | None = None
+    found: tuple[str, ...] = ()
 
 
 class _Training(msgspec.Struct):
@@ -58,6 +59,8 @@ class Results:
     """(step, value) for the loss, the speed, and each validation's main figures."""
     outcomes: Outcomes
     examples: tuple[ExampleImage, ...]
+    found: tuple[str, ...] = ()
+    """The config fields that the run filled in from its sources or stages. Seeds may differ in them."""
 
     @property
     def balance(self) -> float | None:
@@ -74,16 +77,14 @@ class Results:
         """False also for a run that was tested, and then set to train for more steps."""
         if not all((folder / name).is_file() for name in FILES):
             return False
-        planned = manifests.read(folder / MANIFEST, _Identity).config.get("train.steps")
+        planned = run_manifest.read(folder, _Identity).config.get("train.steps")
         return _read_metrics(folder, _Training).planned_steps == planned
 
     @classmethod
     def read(cls, folder: Path) -> "Results":
-        if not (folder / MANIFEST).is_file():
-            raise InputError(f"{folder} holds no run. Name a folder that `dbiased train` has written.")
+        identity = run_manifest.read(folder, _Identity)
         if not cls.is_finished(folder):
             raise InputError(f"{folder} has no {METRICS} and {OUTCOMES} of a finished run. {_REMEDY}")
-        identity = manifests.read(folder / MANIFEST, _Identity)
         scores, training = _read_metrics(folder, Scores), _read_metrics(folder, _Training)
         return cls(
             identity.config,
@@ -92,6 +93,7 @@ class Results:
             training.step,
             training.history,
             *_read_outcomes(folder / OUTCOMES, scores),
+            found=identity.found,
         )
 
     def write(self, folder: Path) -> None:

@@ -14,7 +14,7 @@ from dbiased_jax.models.layers import Linear
 class DualBiasedHead(nn.Module):
     """Two classifiers on one pair feature. It replaces the last layer of any relation model.
 
-    Train it with `dual_biased_loss`, and predict with the `reweighted` logits.
+    Train it with `dual_biased_loss`. The paper predicts with the `reweighted` logits.
     """
 
     classes: int

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from dbiased_jax.reductions import DEVICE_AXIS, divide, total
+from dbiased_jax.reductions import divide, total
 
 NORM_EPSILON = 1e-5
 
@@ -26,17 +26,17 @@ def join(*parts: Float[Array, "rows _"]) -> Float[Array, "rows width"]:
 
 
 class Columns(NamedTuple):
-    """A layer's input in two parts. The stored part is most of it, and needs no gradient."""
+    """A layer's input in two parts. Box features are most of it, and stored ones need no gradient."""
 
-    stored: Float[Array, "objects features"]
+    features: Float[Array, "objects features"]
     computed: Float[Array, "objects computed"]
 
     def extended(self, *more: Float[Array, "objects _"]) -> "Columns":
-        return Columns(self.stored, join(self.computed, *more))
+        return Columns(self.features, join(self.computed, *more))
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.stored), self.stored.shape[1] + self.computed.shape[1]
+        return len(self.features), self.features.shape[1] + self.computed.shape[1]
 
     def __matmul__(self, kernel: Float[Array, "inputs width"]) -> Float[Array, "objects width"]:
         return _product(self, kernel)
@@ -48,9 +48,10 @@ def _product(columns: Columns, kernel: Array) -> Array:
 
 
 def _product_backward(saved: tuple[Columns, Array], gradient: Array) -> tuple[Columns, Array]:
+    """Each part's gradient is a product of its own, so that XLA drops the one that nothing uses."""
     columns, kernel = saved
-    computed = gradient @ kernel[columns.stored.shape[1] :].T
-    return Columns(jnp.zeros_like(columns.stored), computed), join(*columns).T @ gradient
+    blocks = jnp.split(kernel, [columns.features.shape[1]])
+    return Columns(*(gradient @ block.T for block in blocks)), join(*columns).T @ gradient
 
 
 _product.defvjp(lambda *inputs: (_product(*inputs), inputs), _product_backward)
@@ -106,8 +107,8 @@ class ClassEmbedding(nn.Module):
 
 def _masked_mean(values: Float[Array, "rows width"], mask: Bool[Array, " rows"]) -> tuple[Array, Array]:
     """The mean of the real rows of all devices, and their number."""
-    count = total(mask.sum(), DEVICE_AXIS)
-    return divide(total(jnp.where(mask[:, None], values, 0).sum(axis=0), DEVICE_AXIS), count), count
+    count = total(mask.sum())
+    return divide(total(jnp.where(mask[:, None], values, 0).sum(axis=0)), count), count
 
 
 class RunningMean(nn.Module):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.labelling import best_class
 from dbiased_jax.models.layers import ClassEmbedding, Columns, Initializer, Linear, join, uniform
 from dbiased_jax.models.recurrence import Traversal, recur, recur_with_labels, take
@@ -93,6 +94,12 @@ class LabelDecoder(nn.Module):
     dropout: float
     orthogonal: bool
     vectors: Float[np.ndarray, "classes+1 embedding_width"] | None = None
+
+    @classmethod
+    def of(cls, blueprint: Blueprint, orthogonal: bool) -> "LabelDecoder":
+        sizes = blueprint.object_classes, blueprint.hidden, blueprint.embedding_width
+        vectors = blueprint.vectors and np.concatenate([blueprint.vectors.start, blueprint.vectors.classes])
+        return cls(*sizes, blueprint.dropout, orthogonal, vectors)
 
     @nn.compact
     def __call__(

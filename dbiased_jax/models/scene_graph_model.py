@@ -1,5 +1,6 @@
 """The relation stage as a whole: objects in context, then a predicate for each pair."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -9,11 +10,12 @@ from jaxtyping import Array, Float, Int
 
 from dbiased_jax.batch import Batch, Pairs
 from dbiased_jax.losses.dual_biased import DualLogits
+from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext
 from dbiased_jax.models.head import DualBiasedHead, FrequencyBias
 from dbiased_jax.models.labelling import best_class, late_nms
 from dbiased_jax.models.layers import ClassEmbedding, Columns
-from dbiased_jax.models.pair_networks import PairNetwork, RoleLayer
+from dbiased_jax.models.pair_networks.base import PairNetwork, RoleLayer
 from dbiased_jax.models.union import UnionFeatures
 
 
@@ -28,7 +30,8 @@ class Scene(NamedTuple):
     relation_labels: Int[Array, " objects"]
     """The labels that the relation stage reads: the true ones under teacher forcing, for example."""
     prepared: Any
-    summed_maps: Array | None
+    per_image: Any
+    """What the union features are pooled from."""
 
 
 class Relations(NamedTuple):
@@ -38,52 +41,69 @@ class Relations(NamedTuple):
     """The terms that add up to the re-weighted logits."""
 
 
+def stored_features(batch: Batch, train: bool) -> Float[Array, "objects features"]:
+    return batch.objects.features.astype(jnp.float32)
+
+
 class SceneGraphModel(nn.Module):
     """`encode`, then `classify`, which may take the pairs in chunks."""
 
-    predicate_classes: int
-    single_classifier: bool
-    head_dropout: float
-    input_embedding: ClassEmbedding
-    label_embedding: ClassEmbedding
+    blueprint: Blueprint
     encoder: Encoder
-    roles: RoleLayer
-    union: UnionFeatures
     pair_network: PairNetwork
-    frequency_bias: FrequencyBias | None
+    union: UnionFeatures
+    box_features: Callable[[Batch, bool], Float[Array, "objects features"]] = stored_features
+    """Or a Flax module, which then trains with the rest."""
+    two_classifiers: bool = False
+
+    def setup(self) -> None:
+        blueprint, vectors = self.blueprint, self.blueprint.vectors
+        classes, width = blueprint.object_classes, blueprint.embedding_width
+        input_classes = blueprint.foreign_classes or classes
+        self.input_embedding = ClassEmbedding(
+            input_classes, width, vectors.input_classes if vectors else None
+        )
+        self.label_embedding = ClassEmbedding(classes, width, vectors.classes if vectors else None)
+        self.roles = RoleLayer(blueprint.role_gain, self._rectifies_roles())
+        if blueprint.frequency_bias:
+            assert blueprint.frequencies is not None
+            self.frequency_bias = FrequencyBias(blueprint.frequencies, shared=not self.two_classifiers)
+
+    def _rectifies_roles(self) -> bool:
+        return self.encoder.rectify_roles
 
     def __call__(self, batch: Batch, train: bool = False) -> tuple[Scene, Relations]:
         scene = self.encode(batch, train)
         return scene, self.classify(scene, batch, batch.pairs, train)
 
     def encode(self, batch: Batch, train: bool = False) -> Scene:
-        evidence = self._evidence(batch)
+        evidence = self._evidence(batch, train)
         context = self.encoder.contextualise(evidence, batch, train)
         if context.logits is None:
             labels, scores = batch.objects.labels, jnp.ones(len(batch.objects.labels))
         else:
-            suppress = self.encoder.task == "sgdet" and not train
+            suppress = self.blueprint.task == "sgdet" and not train
             labels = late_nms(context.logits, batch) if suppress else best_class(context.logits)
             scores = jnp.take_along_axis(nn.softmax(context.logits), labels[:, None], axis=1)[:, 0]
         relation_labels = labels if context.labels is None else context.labels
-        appearance = Columns(evidence.appearance.stored, self.label_embedding()[relation_labels])
+        appearance = Columns(evidence.appearance.features, self.label_embedding()[relation_labels])
         states, prepared = self._prepare_pairs(appearance, context, batch, train)
         return Scene(context, states, labels, scores, relation_labels, prepared, self.union.per_image(batch))
 
     def classify(self, scene: Scene, batch: Batch, pairs: Pairs, train: bool = False) -> Relations:
-        union = self.union(batch, pairs, scene.summed_maps, train)
+        union = self.union(batch, pairs, scene.per_image, train)
         features = self.pair_network.per_pair(scene.prepared, union, batch, pairs, train)
         terms = self._heads(features, train)
-        if self.frequency_bias is not None:
+        if self.blueprint.frequency_bias:
             labels = scene.relation_labels
             terms.append(self.frequency_bias(subjects=labels[pairs.subjects], objects=labels[pairs.objects]))
         logits = jax.tree.map(lambda *parts: sum(parts), *terms)
         return Relations(logits, features[0], tuple(term.reweighted for term in terms))
 
-    def _evidence(self, batch: Batch) -> Evidence:
+    def _evidence(self, batch: Batch, train: bool) -> Evidence:
         objects, table = batch.objects, self.input_embedding()
-        features = objects.features.astype(jnp.float32)
-        if self.encoder.task == "predcls":
+        features = self.box_features(batch, train)
+        if not self.blueprint.names_objects:
             return Evidence(
                 Columns(features, table[objects.labels]), jax.nn.one_hot(objects.labels, len(table))
             )
@@ -97,12 +117,14 @@ class SceneGraphModel(nn.Module):
         return states, self.pair_network.per_object(self.roles(states), context, appearance.computed)
 
     @nn.compact
-    def _heads(self, features: tuple[Array, ...], train: bool) -> list[DualLogits]:
+    def _heads(self, features: tuple[Any, ...], train: bool) -> list[DualLogits]:
         # The other features, which only the Transformer and TDE have, are not all arrays.
-        features = nn.Dropout(self.head_dropout, deterministic=not train)(features[0]), *features[1:]
+        features = (
+            nn.Dropout(self.blueprint.pair_dropout, deterministic=not train)(features[0]),
+            *features[1:],
+        )
+        classes, shared = self.blueprint.predicate_classes, not self.two_classifiers
         return [
-            DualBiasedHead(self.predicate_classes, self.single_classifier, name=f"head_{index}")(
-                feature, fuse=train
-            )
+            DualBiasedHead(classes, shared, name=f"head_{index}")(feature, fuse=train)
             for index, feature in enumerate(features)
         ]

@@ -10,6 +10,8 @@ from jaxtyping import Array, Float
 
 from dbiased_jax import boxes
 from dbiased_jax.batch import Batch, Pairs
+from dbiased_jax.errors import InputError
+from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.geometry import image_sizes, pair_geometry
 from dbiased_jax.models.layers import Linear, join, uniform
 
@@ -58,21 +60,23 @@ def pool_unions(
 
 
 class UnionFeatures(nn.Module):
-    """Two layers on the pooled map and the layout. Both are factored, as they run for every pair."""
+    """Two layers on the pooled map and the layout. Both are factored, as they run for every pair.
 
-    width: int
-    hidden: int
-    map_width: int
-    """The map is projected to this many channels before it is pooled."""
-    groups: int
-    """The output layer is block-diagonal, with this many blocks."""
-    dropout: float
-    layout_noise: float
+    Any module with these two methods can take its place. The result of `per_image` comes back as `summed`.
+    """
+
+    blueprint: Blueprint
+
+    def __post_init__(self) -> None:
+        sizes = self.blueprint
+        if sizes.union_hidden % sizes.union_groups or sizes.pair_width % sizes.union_groups:
+            raise InputError("config.model.union_groups must divide both union_hidden and pair_width.")
+        super().__post_init__()
 
     def setup(self) -> None:
-        self.project_map = Linear(self.map_width, use_bias=False)
+        self.project_map = Linear(self.blueprint.map_width, use_bias=False)
 
-    def per_image(self, batch: Batch) -> Float[Array, "images rows+1 columns+1 map_width"] | None:
+    def per_image(self, batch: Batch) -> Float[Array, "images rows columns map_width"] | None:
         if (maps := batch.images.feature_maps) is None:
             return None
         return summed_maps(self.project_map(maps.astype(jnp.float32)))
@@ -81,20 +85,21 @@ class UnionFeatures(nn.Module):
     def __call__(
         self, batch: Batch, pairs: Pairs, summed: Array | None, train: bool
     ) -> Float[Array, "pairs width"]:
+        sizes = self.blueprint
+        width, groups = sizes.pair_width, sizes.union_groups
         if pairs.features is not None:
             given = pairs.features.astype(jnp.float32)
-            if given.shape[1] == self.width:
-                return given
-            return Linear(self.width, xavier=True, name="resize")(given)
+            return given if given.shape[1] == width else Linear(width, xavier=True, name="resize")(given)
         layout = pair_geometry(batch, pairs)
-        if train and self.layout_noise:
-            layout += self.layout_noise * jax.random.normal(self.make_rng("dropout"), layout.shape)
-        hidden = Linear(self.hidden, xavier=True, name="from_geometry")(layout)
+        if train and sizes.layout_noise:
+            layout += sizes.layout_noise * jax.random.normal(self.make_rng("dropout"), layout.shape)
+        hidden = Linear(sizes.union_hidden, xavier=True, name="from_geometry")(layout)
         if summed is not None:
-            hidden += Linear(self.hidden, use_bias=False, name="from_map")(pool_unions(summed, batch, pairs))
-        hidden = nn.Dropout(self.dropout, deterministic=not train)(nn.relu(hidden))
-        block = self.hidden // self.groups, self.width // self.groups
-        kernel = self.param("output_kernel", uniform(block[0] ** -0.5), (self.groups, *block))
+            pooled = pool_unions(summed, batch, pairs)
+            hidden += Linear(sizes.union_hidden, use_bias=False, name="from_map")(pooled)
+        hidden = nn.Dropout(sizes.pair_dropout, deterministic=not train)(nn.relu(hidden))
+        block = sizes.union_hidden // groups, width // groups
+        kernel = self.param("output_kernel", uniform(block[0] ** -0.5), (groups, *block))
         # u multiplies the pair's context. Starting near 1 lets that context through from the first step.
-        bias = self.param("output_bias", nn.initializers.ones, (self.width,))
-        return join(*map(jnp.matmul, jnp.split(hidden, self.groups, axis=1), kernel)) + bias
+        bias = self.param("output_bias", nn.initializers.ones, (width,))
+        return join(*map(jnp.matmul, jnp.split(hidden, groups, axis=1), kernel)) + bias

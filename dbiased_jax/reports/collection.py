@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.formats.sweep_layout import LAYOUT_FILE, Layout, TableLayout
 from dbiased_jax.metrics.results import MANIFEST, Results
 from dbiased_jax.reports import pooling
 from dbiased_jax.reports.groups import Group, Table
-from dbiased_jax.reports.layout import LAYOUT_FILE, Layout, TableLayout
 from dbiased_jax.reports.settings import labels_of, settings_of
 
 TASK_NAMES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
@@ -128,7 +128,7 @@ def _tables_by_config(runs: dict[str, Results]) -> list[Table]:
         pooling.check_same_test(own)
         methods: dict[frozenset[tuple[str, str]], dict[str, Results]] = {}
         for name, run in own.items():
-            methods.setdefault(frozenset(settings_of(run.config).items()), {})[name] = run
+            methods.setdefault(frozenset(settings_of(run).items()), {})[name] = run
         labels = labels_of([dict(sorted(settings)) for settings in methods])
         groups = [
             _group(label, members, None if label == labels[0] else labels[0])

@@ -36,7 +36,7 @@ class Group:
 
     @property
     def settings(self) -> Settings:
-        return settings_of(self.runs[0].config)
+        return settings_of(self.runs[0])
 
     @property
     def inputs(self) -> str:
@@ -109,7 +109,7 @@ class Table:
                 notes.append(
                     f"{group.label}: missing seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}."
                 )
-            if fields := differing_fields([settings_of(run.config) for run in group.runs]):
+            if fields := differing_fields([settings_of(run) for run in group.runs]):
                 notes.append(f"{group.label}: its runs differ in {', '.join(fields)}, and not only in seed.")
             if group.runs and group.baseline is not None and group.label not in self.differences:
                 notes.append(f"{group.label}: its baseline, {group.baseline}, has no run in this table.")

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from dbiased_jax.formats import later_fields
+from dbiased_jax.config.fields import SHARED_FIELDS
+from dbiased_jax.metrics.results import Results
+from dbiased_jax.settings import Role
 
 Settings = dict[str, str]
 """Values as text, by config field."""
 
-_NO_PART_OF_THE_METHOD = ("seed", "data.path", "train.checkpoint_every", "evaluate.batch_size")
 # These usually follow from another field, which then makes the better label.
-_DERIVED = ("train.validate_every", "optimizer.warmup_steps", "data.shapes", "loss.cogtree_run")
+_DERIVED = ("train.validate_every", "optimizer.warmup_steps", "data.shapes")
 _LEADING = ("model.encoder", "loss.method", "loss.weighting")
 _FIELDS_IN_FULL, _MOST_FIELDS = 3, 5
 _LONGEST_VALUE = 40
@@ -21,24 +22,27 @@ _LONGEST_VALUE = 40
 _UNSET = "unset"
 
 
-def settings_of(config: dict[str, Any]) -> Settings:
+def settings_of(run: Results) -> Settings:
     """What the runs of one method share."""
-    config = later_fields.completed(config)
-    settings = {field: value for field, value in config.items() if field not in _NO_PART_OF_THE_METHOD}
-    if settings.get("model.word_vectors"):
-        settings["model.word_vectors"] = PurePath(settings["model.word_vectors"]).name
-    # Each seed may have an earlier run of its own, and a hierarchy from it.
-    if settings.get("loss.cogtree_run"):
-        settings |= {"loss.cogtree_run": "a run", "loss.cogtree": ""}
-    if settings.get("train.warm_start"):
-        settings["train.warm_start"] = "a run"
-    # Unset fields are left out, as a run of an earlier release may lack them.
-    return {field: text for field, value in settings.items() if (text := _text(value)) != _UNSET}
+    settings = {}
+    for name, value in ({name: field.default for name, field in SHARED_FIELDS.items()} | run.config).items():
+        field = SHARED_FIELDS.get(name)
+        if value and name.endswith(("_run", ".warm_start")):
+            value = "a run"  # Each seed may have an earlier run of its own.
+        elif field and field.has(Role.SOURCE):
+            value = PurePath(str(value)).name
+        elif name == "seed" or name in run.found or (field and field.has(Role.FREE)):
+            continue
+        settings[name] = _text(value)
+    return settings
 
 
 def differing_fields(methods: Sequence[Settings]) -> list[str]:
+    """The settings of a part count only among the methods that have that part."""
     fields = dict.fromkeys([*_LEADING, *(field for settings in methods for field in settings)])
-    return [field for field in fields if len(set(values_of(field, methods))) > 1]
+    return [
+        field for field in fields if len({settings[field] for settings in methods if field in settings}) > 1
+    ]
 
 
 def values_of(field: str, methods: Sequence[Settings]) -> list[str]:
@@ -60,8 +64,8 @@ def labels_of(methods: Sequence[Settings]) -> list[str]:
         name = short_name if short_names[short_name] == 1 else field
         is_in_full = len(chosen) <= _FIELDS_IN_FULL or field == chosen[0]
         usual = None if is_in_full else Counter(values).most_common(1)[0][0]
-        for own, value in zip(parts, values, strict=True):
-            if value != usual:
+        for own, value, settings in zip(parts, values, methods, strict=True):
+            if value != usual and field in settings:
                 shown = value if len(value) <= _LONGEST_VALUE else f"#{values.index(value) + 1}"
                 own.append(f"{name}={shown}")
     # The page lists every setting, so a label need only differ from the others.

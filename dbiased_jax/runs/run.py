@@ -1,8 +1,10 @@
 """What a run is, apart from its weights: config, vocabulary, statistics and the inputs that it reads."""
 
+import copy
 import dataclasses
 import functools
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +12,20 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from ml_collections import ConfigDict
 
-from dbiased_jax import array_files
-from dbiased_jax.config import checks, loading
+from dbiased_jax import array_files, plugins
+from dbiased_jax.config import checks, parts
+from dbiased_jax.config.values import change, paper_config
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.statistics import Statistics, first_misfit
 from dbiased_jax.errors import InputError
-from dbiased_jax.formats import manifests, names, triplet_file, vocabulary_file
+from dbiased_jax.formats import manifests, names, run_manifest, triplet_file, vocabulary_file
 from dbiased_jax.formats.output import open_output
+from dbiased_jax.formats.run_manifest import MANIFEST
 from dbiased_jax.graphs import Vocabulary
 from dbiased_jax.long_tail import tail_mask
 from dbiased_jax.losses.weights import class_weights
-from dbiased_jax.metrics.results import MANIFEST
-from dbiased_jax.models.architecture import Architecture, WordVectors
+from dbiased_jax.methods.base import Method
+from dbiased_jax.models.blueprint import WordVectors
 from dbiased_jax.models.head import FrequencyTable
 from dbiased_jax.models.scene_graph_model import SceneGraphModel
 
@@ -32,11 +36,22 @@ FILES = MANIFEST, _VOCABULARY, _STATISTICS, _ZERO_SHOT
 
 
 @dataclasses.dataclass(frozen=True)
+class _PlugIn:
+    kind: str
+    name: str
+    file: str
+    """Only for the message that asks for it. It is never opened."""
+
+
+@dataclasses.dataclass(frozen=True)
 class _Manifest:
     config: dict[str, Any]
     inputs: Inputs
     data_fingerprint: str
     best_balance: float | None = None
+    found: tuple[str, ...] = ()
+    reading_balance: float | None = None
+    plugins: tuple[_PlugIn, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,18 +66,29 @@ class Run:
     """The balance that was best on held-out validation images, with the weights that were tested last."""
     zero_shot: Int[np.ndarray, "triplets 3"] | None = None
     """The list that `evaluate.zero_shot` named."""
+    found: tuple[str, ...] = ()
+    """The config fields that the run has filled in from its sources or stages, whatever it was given."""
+    reading_balance: float | None = None
+    """The one that the user gave to `export`. A balance in the config alone was tuned for a metric."""
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
-        if not (folder / MANIFEST).is_file():
-            raise InputError(f"{folder} holds no run. Name a folder that `dbiased train` has written.")
-        manifest = manifests.read(folder / MANIFEST, _Manifest)
-        config = loading.from_stored(manifest.config, str(folder / MANIFEST))
+        manifest, vocabulary = (
+            run_manifest.read(folder, _Manifest),
+            vocabulary_file.read(folder / _VOCABULARY),
+        )
+        known = {(registry.kind, name) for registry in parts.REGISTRIES for name in registry}
+        for plugin in manifest.plugins:
+            if (plugin.kind, plugin.name) not in known:
+                raise InputError(
+                    f"{folder} needs the {plugin.kind} {plugin.name!r}, from the plug-in {plugin.file!r}. "
+                    "If you trust that file, name it with --plugin, or give it to dbiased_jax.load_plugin."
+                )
         try:
+            config = change(paper_config(), manifest.config)
             checks.check(config)
         except InputError as error:
             raise InputError(f"{folder / MANIFEST}: {error}") from None
-        vocabulary = vocabulary_file.read(folder / _VOCABULARY)
         return cls(
             config,
             vocabulary,
@@ -71,6 +97,8 @@ class Run:
             manifest.data_fingerprint,
             manifest.best_balance,
             triplet_file.read(folder / _ZERO_SHOT, vocabulary) if config.evaluate.zero_shot else None,
+            manifest.found,
+            manifest.reading_balance,
         )
 
     def save(self, folder: Path) -> None:
@@ -80,10 +108,31 @@ class Run:
             with open_output(folder / _ZERO_SHOT, overwrite=True) as file:
                 json.dump(self.zero_shot.tolist(), file)
         array_files.save(folder / _STATISTICS, vars(self.statistics))
-        manifest = _Manifest(
-            loading.fields(self.config), self.inputs, self.data_fingerprint, self.best_balance
+        needed = tuple(
+            _PlugIn(registry.kind, name, plugins.file_of(registry[name]))
+            for registry, name in parts.chosen(self.config)
+            if not registry.is_built_in(name)
         )
-        manifests.write(folder / MANIFEST, manifest)
+        manifest = _Manifest(
+            self.fields,
+            self.inputs,
+            self.data_fingerprint,
+            self.best_balance,
+            self.found,
+            self.reading_balance,
+            needed,
+        )
+        manifests.write(folder / MANIFEST, manifest, run_manifest.VERSION)
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """The config by dotted name, without the settings of other parts than its own."""
+        return {name: self.config[name] for name in sorted(parts.used_fields(self.config))}
+
+    def having_found(self, values: Mapping[str, Any]) -> "Run":
+        changed = [name for name, value in values.items() if value != self.config[name]]
+        found = tuple(dict.fromkeys([*self.found, *changed]))
+        return dataclasses.replace(self, config=change(copy.deepcopy(self.config), values), found=found)
 
     def predicate_id(self, name: str, field: str) -> int:
         ids = self.vocabulary.predicate_ids
@@ -108,34 +157,23 @@ class Run:
             return tail_mask(counts, loss.tail_threshold)
         return np.isin(np.arange(len(counts)), [self.predicate_id(name, "loss.tail") for name in loss.tail])
 
-    @property
-    def classifier(self) -> str:
-        """The `DualLogits` that predict. Under TailR the two classifiers swap roles."""
-        loss = self.config.loss
-        if (loss.method, loss.regularizer) == ("dbiased", "tail"):
-            return "unweighted"
-        return "joined" if loss.method == "dbiased" and self.config.evaluate.join else "reweighted"
-
-    @property
-    def has_posterior(self) -> bool:
-        """Whether undoing the class weights gives the predicates' probabilities, as the balance needs."""
-        return self.config.loss.method not in ("tde", "cogtree") and not self.config.data.resample
+    @functools.cached_property
+    def method(self) -> Method:
+        facts = {"class_weights": self.class_weights, "is_tail": self.is_tail}
+        return parts.build_method(self.config, predicates=self.vocabulary.predicates, **facts)
 
     def model(self, vectors: WordVectors | None = None) -> SceneGraphModel:
         """`vectors` matter only for initialising it."""
-        config = self.config
         object_classes = len(self.vocabulary.objects) + 1
-        architecture = Architecture(
-            task=config.task,
+        return parts.build_model(
+            self.config,
+            parts.build_method(self.config),
             object_classes=object_classes,
             predicate_classes=len(self.vocabulary.predicates) + 1,
             foreign_classes=self.inputs.foreign_classes,
-            single_classifier=config.loss.method != "dbiased",
-            causal=config.loss.method == "tde",
-            **{field: value for field, value in config.model.items() if field != "word_vectors"},
+            frequencies=FrequencyTable(object_classes, *self.statistics.log_frequencies(object_classes)),
+            vectors=vectors,
         )
-        frequencies = FrequencyTable(object_classes, *self.statistics.log_frequencies(object_classes))
-        return architecture.build(frequencies, vectors)
 
 
 def _read_statistics(path: Path, vocabulary: Vocabulary) -> Statistics:

@@ -12,7 +12,7 @@ from flax import traverse_util
 from dbiased_jax import array_files
 from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.errors import InputError
-from dbiased_jax.models.architecture import WordVectors
+from dbiased_jax.models.blueprint import WordVectors
 from dbiased_jax.runs.run import MANIFEST, Run
 
 WEIGHTS = "weights.npz"

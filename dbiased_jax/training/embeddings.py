@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dbiased_jax.formats import word_vectors
-from dbiased_jax.models.architecture import WordVectors
+from dbiased_jax.models.blueprint import WordVectors
 from dbiased_jax.runs.run import Run
 
 logger = logging.getLogger(__name__)

@@ -7,10 +7,10 @@ from dbiased_jax.batch import Batch
 from dbiased_jax.datasets import pipeline
 from dbiased_jax.datasets.index import PerImage
 from dbiased_jax.datasets.plan import Plan
-from dbiased_jax.datasets.resampling import Resampling
 from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
+from dbiased_jax.methods.resampling import Resampling
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training.flips import mirrored_predicates
 
@@ -42,16 +42,16 @@ class Feed:
             )
         if data.flip and data.flip_swaps and run.inputs.row_shape("pair_features"):
             raise InputError("given pair features cannot be mirrored. Turn config.data.flip off.")
-        self._resampling = None
-        if data.resample:
-            classes = len(run.vocabulary.predicates) + 1
-            settings = data.resample_threshold, data.resample_drop, run.config.seed
-            self._resampling = Resampling.create(self._index, classes, *settings)
+        self._run = run
 
     @functools.cached_property
     def is_used(self) -> PerImage:
         """An image without relations was most likely never annotated, so its pairs are no background."""
         return self._index.relations > 0
+
+    @functools.cached_property
+    def _resampling(self) -> Resampling | None:
+        return self._run.method.resampling(self._index.relations, self._index.predicates)
 
     def background_pairs(self) -> int:
         """About how many an epoch stands for."""
@@ -80,7 +80,7 @@ class Feed:
             self._index,
             self.plan(devices),
             self._sampler,
-            self._resampling,
+            self._resampling.drop_rates if self._resampling else None,
             seed=self._config.seed,
             steps=steps,
             own=own,

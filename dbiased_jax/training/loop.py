@@ -1,4 +1,4 @@
-"""The training loop. It takes any iterator of batches, and waits for the devices only now and then."""
+"""The training loop. It takes any step function and any batches, and seldom waits for the devices."""
 
 import dataclasses
 import logging
@@ -6,31 +6,58 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import msgspec
 import numpy as np
 
 from dbiased_jax import hosts
-from dbiased_jax.batch import Batch
 from dbiased_jax.errors import InputError
 from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.progress import progress_bar
 from dbiased_jax.runs.checkpoints import Checkpoints, check_shapes
-from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import Variables
 from dbiased_jax.training.board import Board
 from dbiased_jax.training.optimizer import Plateau
-from dbiased_jax.training.step import Clock, Scalars, TrainState, make_train_step
 from dbiased_jax.training.stopping import StopRequest
-from dbiased_jax.training.validation import LOG_LIKELIHOOD
 
 logger = logging.getLogger(__name__)
 
 LOG_EVERY = 50
 ASK_HOSTS_EVERY = 10
 """Steps after which several hosts ask each other whether one has had a signal."""
+
+
+class TrainState(NamedTuple):
+    variables: Any
+    optimizer: Any
+
+
+class Clock(NamedTuple):
+    """Arguments rather than constants, so that runs of any seed and length share one compiled step."""
+
+    seed: int
+    step: int
+    """From 0."""
+    steps: int
+    rate_factor: float = 1.0
+
+
+Scalars = dict[str, Any]
+"""Values to log. "loss/total" is one of them."""
+TrainStep = Callable[[TrainState, Any, Clock], tuple[TrainState, Scalars]]
+
+
+class Schedule(NamedTuple):
+    seed: int
+    steps: int
+    validate_every: int
+    checkpoint_every: int
+    monitor: str
+    """The validation figure whose highest value chooses the best weights."""
+    tie_break: str
+    also_shown: tuple[str, ...] = ()
+    decays_on_plateau: bool = False
 
 
 @dataclasses.dataclass
@@ -46,9 +73,9 @@ class Progress:
 
 class Loop:
     def __init__(
-        self, run: Run, workdir: Path, validate: Callable[[Variables], dict[str, float]] | None = None
+        self, schedule: Schedule, workdir: Path, validate: Callable[[Any], dict[str, float]] | None = None
     ) -> None:
-        self._run, self._workdir, self._validate = run, workdir, validate
+        self._schedule, self._workdir, self._validate = schedule, workdir, validate
         self._latest, self._best = Checkpoints(workdir, "latest"), Checkpoints(workdir, "best")
         self._unread: list[Scalars] = []
         self.progress = Progress()
@@ -59,8 +86,8 @@ class Loop:
     @property
     def stop_reason(self) -> str | None:
         if self.progress.plateau.exhausted:
-            return f"validation {self._run.config.train.monitor} stalled for the third time"
-        return "all steps are done" if self.progress.step >= self._run.config.train.steps else None
+            return f"validation {self._schedule.monitor} stalled for the third time"
+        return "all steps are done" if self.progress.step >= self._schedule.steps else None
 
     def drop_unsaved_best(self) -> None:
         """An attempt may have ended after it saved its best weights, but before the progress that names them.
@@ -71,7 +98,7 @@ class Loop:
         kept = [step for step in self._best.steps if step <= (progress.best_step or 0)]
         if progress.best_step and progress.best_step not in kept:
             logger.warning("The best weights, of step %s, have been removed.", f"{progress.best_step:,}")
-            figures = dict(progress.history[f"val/{self._run.config.train.monitor}"])
+            figures = dict(progress.history[f"val/{self._schedule.monitor}"])
             progress.best_step = self._saved_best_step = max(kept, default=None)
             progress.best_figure = figures[max(kept)] if kept else None
         self._best.keep(kept)
@@ -86,17 +113,18 @@ class Loop:
         )
         return TrainState(variables, jax.tree.unflatten(jax.tree.structure(template.optimizer), moments))
 
-    def run(self, state: TrainState, batches: Iterator[Batch], devices: list[Any]) -> TrainState:
-        config, progress = self._run.config, self.progress
-        train_step, state = make_train_step(self._run, devices), replicate(state, devices)
+    def run(
+        self, train_step: TrainStep, state: TrainState, batches: Iterator[Any], devices: list[Any]
+    ) -> TrainState:
+        schedule, progress, state = self._schedule, self.progress, replicate(state, devices)
         hosts.connect(devices)
         self._board = Board(self._workdir / "tensorboard", progress.step + 1)
         with (
-            progress_bar("Training", config.train.steps, "step", initial=progress.step) as self._bar,
+            progress_bar("Training", schedule.steps, "step", initial=progress.step) as self._bar,
             StopRequest() as self._stop,
         ):
             while not self.stop_reason:
-                clock = Clock(config.seed, progress.step, config.train.steps, progress.plateau.factor)
+                clock = Clock(schedule.seed, progress.step, schedule.steps, progress.plateau.factor)
                 if not self._unread:
                     self._unread_since = time.perf_counter()
                 state, scalars = train_step(state, next(batches), clock)
@@ -106,9 +134,11 @@ class Loop:
         return state
 
     def _after_step(self, state: TrainState) -> None:
-        train, step = self._run.config.train, self.progress.step
-        validates = self._validate is not None and (step % train.validate_every == 0 or step == train.steps)
-        saves = validates or step % train.checkpoint_every == 0 or step == train.steps
+        schedule, step = self._schedule, self.progress.step
+        validates = self._validate is not None and (
+            step % schedule.validate_every == 0 or step == schedule.steps
+        )
+        saves = validates or step % schedule.checkpoint_every == 0 or step == schedule.steps
         asks = hosts.count() == 1 or step % ASK_HOSTS_EVERY == 0
         stops = asks and self._stop.is_made()
         if saves or stops or step % LOG_EVERY == 0:
@@ -153,26 +183,26 @@ class Loop:
         self._bar.set_postfix(loss=f"{means['loss/total']:.3f}", refresh=False)
         self._bar.update(len(unread))
 
-    def _validation(self, variables: Variables) -> None:
+    def _validation(self, variables: Any) -> None:
         assert self._validate is not None
-        config, progress = self._run.config, self.progress
-        metrics, monitor = self._validate(variables), config.train.monitor
+        schedule, progress = self._schedule, self.progress
+        metrics, monitor = self._validate(variables), schedule.monitor
         if monitor not in metrics:
             raise InputError(f"config.train.monitor is {monitor!r}. Choose from {', '.join(metrics)}.")
-        shown = list(dict.fromkeys(["R@50", "mR@50", monitor, LOG_LIKELIHOOD]))
+        shown = list(dict.fromkeys([*schedule.also_shown, monitor, schedule.tie_break]))
         self._record(
             {f"val/{name}": value for name, value in metrics.items()}, tuple(f"val/{name}" for name in shown)
         )
         line = f"Step {progress.step:,}, validation: " + ", ".join(
             f"{name} {metrics[name]:.2f}" for name in shown
         )
-        likelihoods = dict(progress.history[f"val/{LOG_LIKELIHOOD}"])
-        best = progress.best_figure, likelihoods.get(progress.best_step or 0, -math.inf)
-        if best[0] is None or (metrics[monitor], likelihoods[progress.step]) >= best:
+        tie_breaks = dict(progress.history[f"val/{schedule.tie_break}"])
+        best = progress.best_figure, tie_breaks.get(progress.best_step or 0, -math.inf)
+        if best[0] is None or (metrics[monitor], tie_breaks[progress.step]) >= best:
             progress.best_step, progress.best_figure = progress.step, metrics[monitor]
             self._best.save(progress.step, variables=variables)
             line += " (best)"
-        if config.optimizer.schedule == "plateau":
+        if schedule.decays_on_plateau:
             progress.plateau.observe(metrics[monitor])
             line += f"; rate × {progress.plateau.factor:g}"
         logger.info(line)

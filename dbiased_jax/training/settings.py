@@ -1,22 +1,19 @@
-"""Completes a config from the data, and compares it with the one that a run folder already has."""
+"""Completes a config from the data."""
 
 import copy
-import dataclasses
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from dbiased_jax.config import checks, comparison, loading
+from dbiased_jax.config import checks, comparison, parts
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
 from dbiased_jax.long_tail import default_tail_threshold
 from dbiased_jax.losses.weights import default_beta
-from dbiased_jax.runs import paths
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training.feed import Feed, training_splits
 
@@ -84,35 +81,23 @@ def plan_run(config: ConfigDict, prepared: PreparedSet, encoder: str | None = No
     if config.evaluate.balance_per_image:
         derive(config.evaluate, "usual_pairs", feed.usual_pairs())
     checks.check(config)
+    if needed := parts.build_method(config).earlier_run(loss):
+        raise InputError(
+            f"the method {loss.method} builds on an earlier run. Train the {needed.variant} variant first, "
+            f"and name its folder with --config.loss.{needed.setting}."
+        )
     return run
 
 
 def _default_encoder(run: Run) -> str:
-    """Context helped only in PredCls with features. TDE is not defined for a Transformer."""
-    helps = run.config.task == "predcls" and run.inputs.row_shapes
-    return "transformer" if helps and run.config.loss.method != "tde" else "mlp"
-
-
-def resume_run(stored: Run, config: ConfigDict, prepared: PreparedSet, workdir: Path) -> Run:
-    """The stored run, for as many steps as `config` asks. Any other difference is refused."""
-    if stored.data_fingerprint != prepared.description.fingerprint:
-        raise InputError(
-            f"{workdir} was trained on another data set (fingerprint {stored.data_fingerprint[:12]}) than "
-            f"{prepared.folder} ({prepared.description.fingerprint[:12]}). Choose another --workdir."
-        )
-    before, now = paths.comparable_fields(stored.config, workdir), paths.comparable_fields(config)
-    if differences := comparison.differences(before, now):
-        raise InputError(f"{workdir} holds a run with another config. Choose another --workdir.{differences}")
-    asked = plan_run(config, prepared, stored.config.model.encoder).config
-    if asked.train.steps != stored.config.train.steps:
-        stored = dataclasses.replace(stored, best_balance=None)  # It was for the weights so far.
-    planned = loading.fields(asked)
-    stored.config.update_from_flattened_dict({field: planned[field] for field in comparison.LENGTH})
-    stored.config.train.checkpoint_every = (
-        config.train.checkpoint_every or stored.config.train.checkpoint_every
-    )
-    stored.config.evaluate.batch_size = config.evaluate.batch_size
-    return stored
+    """Context helps only in PredCls with features, and not every method takes a Transformer."""
+    if (
+        run.config.task == "predcls"
+        and run.inputs.row_shapes
+        and parts.build_method(run.config).takes_any_network
+    ):
+        return "transformer"
+    return "mlp"
 
 
 def describe(run: Run, devices: Sequence[Any]) -> str:
@@ -122,6 +107,7 @@ def describe(run: Run, devices: Sequence[Any]) -> str:
     weights = loss.weighting + (f", beta {loss.beta:.6g}" if loss.weighting == "ief" else "")
     return (
         f"Model: {config.model.encoder}, {config.task}, method {loss.method}\n"
+        f"{comparison.from_paper(config)}\n"
         f"Inputs: {', '.join(run.inputs.row_shapes) or 'labels and boxes only'}\n"
         f"Devices: {len(devices)} × {devices[0].device_kind} ({devices[0].platform})\n"
         f"Weights: {weights}. Tail: {tail}\n"

@@ -1,39 +1,23 @@
 """The train step: forward pass, all losses, gradients and update, in one pmap-ed function."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from dbiased_jax.batch import Batch
 from dbiased_jax.jax_runtime import replicate
-from dbiased_jax.models.architecture import WordVectors
+from dbiased_jax.methods.base import Terms
+from dbiased_jax.models.blueprint import WordVectors
 from dbiased_jax.reductions import DEVICE_AXIS, total
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import Variables, initial_variables
-from dbiased_jax.training.objective import Losses, Weighting, make_objective
+from dbiased_jax.training.loop import Clock, Scalars, TrainState, TrainStep
+from dbiased_jax.training.objective import loss_terms
 from dbiased_jax.training.optimizer import learning_rate, make_optimizer, sharpness_aware
-
-
-class TrainState(NamedTuple):
-    variables: Variables
-    optimizer: Any
-
-
-class Clock(NamedTuple):
-    """Arguments rather than constants, so that runs of any seed and length share one compiled step."""
-
-    seed: int
-    step: int
-    """From 0."""
-    steps: int
-    rate_factor: float = 1.0
-
-
-Scalars = dict[str, Float[Array, ""]]
-TrainStep = Callable[[TrainState, Batch, Clock], tuple[TrainState, Scalars]]
 
 
 def make_initializer(run: Run, vectors: WordVectors | None = None) -> Callable[[int], TrainState]:
@@ -49,26 +33,26 @@ def make_initializer(run: Run, vectors: WordVectors | None = None) -> Callable[[
 
 def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
     """The step takes a batch with a device axis, and donates the state."""
-    model, objective = run.model(), make_objective(run)
-    optimizer = make_optimizer(run.config.optimizer)
+    model, optimizer = run.model(), make_optimizer(run.config.optimizer)
 
     def step(
-        state: TrainState, batch: Batch, clock: Clock, weighting: Weighting
+        state: TrainState, batch: Batch, clock: Clock, arguments: dict[str, Any]
     ) -> tuple[TrainState, Scalars]:
+        method = dataclasses.replace(run.method, **arguments)
         key = jax.random.fold_in(jax.random.key(clock.seed), clock.step)
         key = jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS))
 
-        def local_loss(params: Any) -> tuple[Array, tuple[Losses, Variables]]:
+        def local_loss(params: Any) -> tuple[Array, tuple[Terms, Variables]]:
             variables = {**state.variables, "params": params}
             applied: Any = model.apply(variables, batch, True, rngs={"dropout": key}, mutable="averages")
             (scene, relations), averages = applied
-            losses = objective(scene, relations, batch, weighting)
+            losses = loss_terms(method, scene, relations, batch)
             return losses["total"], (losses, averages)
 
-        def differentiate(params: Any) -> tuple[Any, tuple[Losses, Variables]]:
+        def differentiate(params: Any) -> tuple[Any, tuple[Terms, Variables]]:
             gradients, (losses, averages) = jax.grad(local_loss, has_aux=True)(params)
             # Each device has divided its sums by the counts of all devices, so the shares simply add up.
-            gradients, losses = total((gradients, losses), DEVICE_AXIS)
+            gradients, losses = total((gradients, losses))
             return gradients, (losses, averages)
 
         params = state.variables["params"]
@@ -85,5 +69,5 @@ def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
     mapped = jax.pmap(
         step, DEVICE_AXIS, in_axes=(None, 0, None, None), out_axes=None, donate_argnums=0, devices=devices
     )
-    weighting = replicate(Weighting.of(run), devices)
-    return lambda state, batch, clock: mapped(state, batch, clock, weighting)
+    arguments = replicate({name: getattr(run.method, name) for name in run.method.step_arguments}, devices)
+    return lambda state, batch, clock: mapped(state, batch, clock, arguments)

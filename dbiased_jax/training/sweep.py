@@ -1,6 +1,7 @@
 """Trains the runs of a sweep one after another. Finished ones are skipped, and a failure stops no other."""
 
 import dataclasses
+import functools
 import gc
 import logging
 from collections.abc import Iterator, Sequence
@@ -11,14 +12,17 @@ import jax
 from ml_collections import ConfigDict
 
 from dbiased_jax import hosts
-from dbiased_jax.config import comparison, loading
-from dbiased_jax.config.sweeps import Recipe, Sweep
+from dbiased_jax.config import comparison
+from dbiased_jax.config.fields import LENGTH
+from dbiased_jax.config.loading import Request
+from dbiased_jax.config.sweeps import RowConfig, Sweep
+from dbiased_jax.config.values import change, paper_config
 from dbiased_jax.datasets import store
 from dbiased_jax.errors import InputError
+from dbiased_jax.formats.sweep_layout import seed_folder
 from dbiased_jax.metrics.results import Results
 from dbiased_jax.metrics.scores import Scores
-from dbiased_jax.reports.layout import seed_folder
-from dbiased_jax.runs import checkpoints, paths
+from dbiased_jax.runs import checkpoints
 from dbiased_jax.shards import Shard
 from dbiased_jax.training.train import train
 
@@ -33,19 +37,25 @@ class Outcome(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Job:
-    recipe: Recipe
+    row: RowConfig
     seed: int
+    workdir: Path
+    overrides: tuple[str, ...]
+
+    @functools.cached_property
+    def earlier(self) -> "tuple[str, _Job] | None":
+        """The field that names the run on which this one builds, and that run."""
+        needed = self.row.earlier(self.overrides)
+        return needed and (needed[0], dataclasses.replace(self, row=needed[1]))
 
     @property
-    def biased(self) -> "_Job | None":
-        return _Job(self.recipe.biased, self.seed) if self.recipe.biased else None
+    def folder(self) -> Path:
+        return seed_folder(self.workdir / self.row.folder, self.seed)
 
-    def folder(self, workdir: Path) -> Path:
-        return seed_folder(workdir / self.recipe.folder, self.seed)
-
-    def config(self, workdir: Path, overrides: Sequence[str]) -> ConfigDict:
-        source = [f"--config.loss.cogtree_run={self.biased.folder(workdir)}"] if self.biased else []
-        return self.recipe.config([*overrides, *source, f"--config.seed={self.seed}"])
+    @functools.cached_property
+    def config(self) -> ConfigDict:
+        source = [f"--config.{self.earlier[0]}={self.earlier[1].folder}"] if self.earlier else []
+        return self.row.config([*self.overrides, *source, f"--config.seed={self.seed}"])
 
 
 def run_sweep(
@@ -62,17 +72,17 @@ def run_sweep(
     if any(flag.partition("=")[0] == "--config.seed" for flag in overrides):
         raise InputError("a sweep sets the seed of each run. List the seeds in its config.")
     # A mistake in the last row should show now, and not in some hours.
-    configs = {job: job.config(workdir, overrides) for job in _jobs(sweep, shard)}
+    configs = {job: job.config for job in _jobs(sweep, workdir, tuple(overrides), shard)}
     workdir.mkdir(parents=True, exist_ok=True)
     sweep.layout.write(workdir)
     for number, (job, config) in enumerate(configs.items(), start=1):
-        folder = job.folder(workdir)
+        folder = job.folder
         try:
             scores = _finished_scores(folder, config, data)
             logger.info("Run %d of %d: %s%s", number, len(configs), folder, " is finished." * bool(scores))
             if scores is None:
-                if job.biased:
-                    config.loss.cogtree_run = str(_biased_weights(job, workdir, data, overrides))
+                if job.earlier:
+                    change(config, {job.earlier[0]: str(_earlier_weights(job.earlier[1], folder, data))})
                 scores = _train(config, folder, data)
         except Exception as error:
             is_expected = isinstance(error, InputError | OSError)
@@ -82,14 +92,13 @@ def run_sweep(
             yield Outcome(folder, scores)
 
 
-def _jobs(sweep: Sweep, shard: Shard | None) -> list[_Job]:
-    """A CogTree run follows the run that it needs, in the same shard."""
+def _jobs(sweep: Sweep, workdir: Path, overrides: tuple[str, ...], shard: Shard | None) -> list[_Job]:
+    """A run follows the one that it builds on, in the same shard."""
     chains: dict[_Job, dict[_Job, None]] = {}
-    for table in sweep.layout.tables:
-        for row in table.rows:
-            for job in (_Job(sweep.recipes[row.folder], seed) for seed in row.seeds):
-                first = job.biased or job
-                chains.setdefault(first, {first: None})[job] = None
+    for row in (row for table in sweep.layout.tables for row in table.rows):
+        for job in (_Job(sweep.rows_by_folder[row.folder], seed, workdir, overrides) for seed in row.seeds):
+            first = job.earlier[1] if job.earlier else job
+            chains.setdefault(first, {first: None})[job] = None
     own = (chain for place, chain in enumerate(chains.values()) if shard is None or shard.owns(place))
     return [job for chain in own for job in chain]
 
@@ -99,34 +108,32 @@ def _finished_scores(folder: Path, config: ConfigDict, data: Path | None) -> Sco
     if not Results.is_finished(folder):
         return None
     results = Results.read(folder)
-    stored = paths.comparable_fields(loading.from_stored(results.config, str(folder)), folder)
-    asked = paths.comparable_fields(config)
-    if differences := comparison.differences(stored, asked):
-        raise InputError(f"it was finished with another config. Choose another --workdir.{differences}")
+    stored = change(paper_config(), results.config, str(folder))
+    if differences := comparison.differences(stored, folder, config, results.found):
+        lines = "".join(f"\n  {line}" for line in differences.values())
+        raise InputError(f"it was finished with another config. Choose another --workdir.{lines}")
     source = data or Path(config.data.path)
     is_at_hand = data is not None or (source / store.MANIFEST).is_file()
     if is_at_hand and store.PreparedSet(source).description.fingerprint != results.data_fingerprint:
         raise InputError(f"it was trained on another data set than {source}. Choose another --workdir.")
-    is_as_long = all(asked[field] in (None, stored[field]) for field in comparison.LENGTH)
-    has_same_list = asked["evaluate.zero_shot"] == stored["evaluate.zero_shot"]
+    is_as_long = all(config[field] in (None, stored[field]) for field in LENGTH)
+    has_same_list = Path(config.evaluate.zero_shot).name == Path(stored.evaluate.zero_shot).name
     return results.scores if is_as_long and has_same_list else None
 
 
-def _biased_weights(job: _Job, workdir: Path, data: Path | None, overrides: Sequence[str]) -> Path:
-    """Where only its results were copied, the unweighted run is trained again, out of their way."""
-    assert job.biased is not None
-    folder = job.biased.folder(workdir)
-    if not Results.is_finished(folder):
-        raise InputError(f"it needs {folder}, which has not finished.")
-    if checkpoints.Checkpoints(folder, "latest").step is None:
-        folder = job.biased.folder(job.folder(workdir) / ".biased")
-        _train(job.biased.config(workdir, overrides), folder, data)
-    return folder
+def _earlier_weights(earlier: _Job, later_folder: Path, data: Path | None) -> Path:
+    """Where only its results were copied, the earlier run is trained again, out of their way."""
+    if not Results.is_finished(earlier.folder):
+        raise InputError(f"it needs {earlier.folder}, which has not finished.")
+    if checkpoints.Checkpoints(earlier.folder, "latest").step is None:
+        earlier = dataclasses.replace(earlier, workdir=later_folder / ".biased")
+        _train(earlier.config, earlier.folder, data)
+    return earlier.folder
 
 
 def _train(config: ConfigDict, folder: Path, data: Path | None) -> Scores:
     try:
-        scores = train(config, folder, data)
+        scores = train(Request.whole(config), folder, data)
     finally:
         # Later runs find the compiled programs on disk. In memory they would only pile up.
         jax.clear_caches()

@@ -9,7 +9,6 @@ import jax
 import numpy as np
 
 from dbiased_jax import hosts
-from dbiased_jax.config import loading
 from dbiased_jax.errors import InputError
 from dbiased_jax.runs.run import Run
 
@@ -36,7 +35,7 @@ def check_folder_is_shared(workdir: Path, name: str) -> None:
 
 def check_same_run(run: Run, step: int) -> None:
     """Hosts that differ would wait for each other for ever, or add up the gradients of different runs."""
-    own = {"the data set": run.data_fingerprint, "the last saved step": step} | loading.fields(run.config)
+    own = {"the data set": run.data_fingerprint, "the last saved step": step} | run.fields
     # Each machine may keep its own copy of the data.
     del own["data.path"]
     gathered = hosts.gather_arrays({"facts": np.array(json.dumps(own))})

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import logging
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import jax
 from ml_collections import ConfigDict
 
 from dbiased_jax import hosts
+from dbiased_jax.config.loading import Request
 from dbiased_jax.datasets import generated, store, writer
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.errors import InputError
@@ -19,37 +21,43 @@ from dbiased_jax.locks import LOCK, sole_writer
 from dbiased_jax.metrics.results import METRICS, OUTCOMES
 from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.runs import checkpoints
-from dbiased_jax.runs.run import FILES, MANIFEST
+from dbiased_jax.runs.run import FILES, MANIFEST, Run
 from dbiased_jax.runs.weights import WEIGHTS
 from dbiased_jax.training import settings, team
 from dbiased_jax.training.conclusion import conclude
 from dbiased_jax.training.feed import Feed
-from dbiased_jax.training.loop import Loop
-from dbiased_jax.training.start import set_up
-from dbiased_jax.training.step import make_initializer
-from dbiased_jax.training.validation import Validation
+from dbiased_jax.training.loop import Loop, Schedule
+from dbiased_jax.training.start import begin, resume
+from dbiased_jax.training.step import make_initializer, make_train_step
+from dbiased_jax.training.validation import LOG_LIKELIHOOD, Validation
 
 logger = logging.getLogger(__name__)
 
 
 @hosts.together()
 def train(
-    config: ConfigDict, workdir: Path, data: Path | None = None, devices: list[Any] | None = None
+    request: Request, workdir: Path, data: Path | None = None, devices: list[Any] | None = None
 ) -> Scores | None:
     """Gives the test scores, or None for a set without test relations.
 
     In a job of several hosts, each calls it with the same arguments, and `devices` are those of all hosts.
     """
     devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
-    own, prepared = team.own_share(devices), _named_data(config, data)
+    config, own = request.config, team.own_share(devices)
+    prepared = _named_data(config, data, workdir)
     with _claimed(workdir) if hosts.is_writer() else contextlib.nullcontext():
         team.check_folder_is_shared(workdir, LOCK)
         prepared = prepared or _generated_data(config.data.generated_images, workdir / "data")
-        run, state = set_up(config, prepared, workdir)
+        # A run that never saved has nothing to protect.
+        if _can_resume(workdir):
+            run, state = resume(Run.open(workdir), request, prepared, workdir), None
+        else:
+            checkpoints.Checkpoints(workdir, "best").clear()
+            run, state = begin(config, prepared, workdir)
         logger.info(settings.describe(run, devices))
         engine = Engine(run, devices[own])
         validates = prepared.has_relations("val") and not run.config.data.train_on_validation
-        loop = Loop(run, workdir, Validation(run, prepared, engine) if validates else None)
+        loop = Loop(_schedule(run.config), workdir, Validation(run, prepared, engine) if validates else None)
         start, steps = loop.progress.step, run.config.train.steps
         if start > steps:
             raise InputError(
@@ -66,11 +74,21 @@ def train(
         if state is not None:
             batches = Feed(run, prepared).batches(range(start, steps), len(devices), own)
             with contextlib.closing(batches):
-                loop.run(state, batches, devices)
+                loop.run(make_train_step(run, devices), state, batches, devices)
         progress = loop.progress
         logger.info("Stopped at step %s: %s.", f"{progress.step:,}", loop.stop_reason)
 
         return conclude(run, prepared, workdir, engine, progress)
+
+
+def _schedule(config: ConfigDict) -> Schedule:
+    train, on_plateau = config.train, config.optimizer.schedule == "plateau"
+    intervals = train.steps, train.validate_every, train.checkpoint_every
+    return Schedule(config.seed, *intervals, train.monitor, LOG_LIKELIHOOD, ("R@50", "mR@50"), on_plateau)
+
+
+def _can_resume(workdir: Path) -> bool:
+    return checkpoints.Checkpoints(workdir, "latest").step is not None
 
 
 @contextlib.contextmanager
@@ -90,7 +108,7 @@ def _claimed(workdir: Path) -> Iterator[None]:
 
 def _check_workdir(workdir: Path) -> None:
     """A folder is resumed, or holds nothing that a new run would replace."""
-    if (workdir / MANIFEST).exists() and checkpoints.Checkpoints(workdir, "latest").step is not None:
+    if (workdir / MANIFEST).exists() and _can_resume(workdir):
         return
     # A run that was stopped before its first save leaves these, and starts again.
     is_ours = (workdir / MANIFEST).exists() or (workdir / LOCK).exists()
@@ -99,12 +117,15 @@ def _check_workdir(workdir: Path) -> None:
             raise InputError(f"{workdir} holds {name}, but no run to resume. Choose another --workdir.")
 
 
-def _named_data(config: ConfigDict, data: Path | None) -> PreparedSet | None:
+def _named_data(config: ConfigDict, data: Path | None, workdir: Path) -> PreparedSet | None:
+    """None stands for generated scenes."""
     if data or config.data.path:
         return PreparedSet(data or Path(config.data.path))
-    if not config.data.generated_images:
-        raise InputError("this config names no data. Give a prepared set with --data.")
-    return None
+    if config.data.generated_images:
+        return None
+    if _can_resume(workdir):
+        return PreparedSet(Path(os.path.normpath(workdir.resolve() / Run.open(workdir).config.data.path)))
+    raise InputError("this config names no data. Give a prepared set with --data.")
 
 
 def _generated_data(images: int, folder: Path) -> PreparedSet:

@@ -69,20 +69,21 @@ class WarmStart:
         return weights.unflatten(arrays)
 
     def _refuse_if_pointless(self, share: float) -> None:
-        here, there = self._run.config.model, self._source.config.model
+        here, there = self._run.fields, self._source.fields
         # Rates and gains shape no weight.
         differing = [
             field
             for field, value in here.items()
-            if value != there[field] and field != "word_vectors" and not isinstance(value, float)
+            if field.startswith("model.")
+            and value != there.get(field, value)
+            and field != "model.word_vectors"
+            and not isinstance(value, float)
         ]
         if differing and share < _LEAST_SHARE:
             raise InputError(
                 f"only {share:.0%} of the network in {self._folder} fits this one, so a warm start is "
                 "pointless. Give these fields the values that they have there."
-                + "".join(
-                    f"\n  model.{field}: {there[field]!r} there, {here[field]!r} here" for field in differing
-                )
+                + "".join(f"\n  {field}: {there[field]!r} there, {here[field]!r} here" for field in differing)
             )
 
     def _log(self, counts: dict[str, tuple[int, int]]) -> None:

@@ -13,13 +13,13 @@ from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.packing import Shape
 from dbiased_jax.datasets.plan import EMPTY, Plan
 from dbiased_jax.datasets.records import Example
-from dbiased_jax.datasets.resampling import Resampling
 from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.errors import InputError
 from dbiased_jax.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.graphs import Vocabulary, ordered_pairs
+from dbiased_jax.methods.resampling import Resampling
 from tests.builders import graph_of, random_boxes
 
 VOCABULARY = Vocabulary(("a", "b"), ("on", "left of", "right of"))
@@ -161,7 +161,7 @@ def test_resampling_repeats_images_with_rare_predicates_and_thins_their_common_o
     common = Example(graph_of([LEFT, RIGHT], [1, 2], [(0, 1, 1)] * 158))
     mixed = Example(graph_of([LEFT, RIGHT], [1, 2], [(0, 1, 1), (1, 0, 2)]))
     index = Index.join([Index.of_record(example, 0, 0) for example in (common, mixed)])
-    resampling = Resampling.create(index, 4, threshold=0.1, drop=0.9, seed=0)
+    resampling = Resampling.create(index.relations, index.predicates, 4, threshold=0.1, drop=0.9, seed=0)
     assert resampling.image_repeats.tolist() == [1, 4]  # sqrt(0.1 / (1 / 160))
     np.testing.assert_allclose(resampling.drop_rates(1)[1:3], [0.9 * 3 / 4, 0])
     assert resampling.drop_rates(0)[1] == 0

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from dbiased_jax import Predictor
-from dbiased_jax.config.variants import ENCODERS
 from dbiased_jax.features import FeatureOrigin
+from dbiased_jax.models.encoders.base import ENCODERS
 from tests.builders import command
 from tests.deployment.made_models import (
     CLASSES,

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.tree import leaves
 
-from dbiased_jax.losses.cogtree import TreeLoss, build_tree, leaves
+from dbiased_jax.methods.cogtree import TreeLoss, build_tree
 
 
 def slow_tree_loss(tree, weights, logits, labels):

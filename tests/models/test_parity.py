@@ -9,8 +9,7 @@ from safetensors.numpy import load_file
 
 from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.datasets.samples import Inputs, Sample
-from dbiased_jax.models.architecture import Architecture
-from dbiased_jax.models.head import FrequencyTable
+from tests.builders import model_of
 from tests.models.reference_weights import Translation
 
 pytestmark = pytest.mark.parity
@@ -27,31 +26,19 @@ CASES = [
 
 
 def build(case):
-    classes, predicates = case["object_classes"], case["predicate_classes"]
-    architecture = Architecture(
-        task=case["mode"],
-        object_classes=classes,
-        predicate_classes=predicates,
-        single_classifier=True,
-        causal=case["model"] == "tde",
-        encoder=case.get("context", case["model"]),
-        hidden=case["hidden_dim"],
-        embedding_width=case["embed_dim"],
-        pair_width=case["pair_dim"],
-        union_hidden=1,
-        union_groups=1,
-        refine_pairs=False,
-        map_width=1,
-        heads=case.get("heads"),
-        feed_forward=case.get("feed_forward_dim"),
-        object_layers=case.get("object_layers"),
-        edge_layers=case.get("edge_layers"),
-        dropout=0.1,
-        role_gain=10,
-        frequency_bias=True,
-    )
-    return architecture.build(
-        FrequencyTable(classes, np.arange(classes**2), np.zeros((classes**2 + 1, predicates)))
+    sizes = {
+        "hidden": "hidden_dim",
+        "embedding_width": "embed_dim",
+        "pair_width": "pair_dim",
+        "feed_forward": "feed_forward_dim",
+        **{name: name for name in ("heads", "object_layers", "edge_layers")},
+    }
+    method = "tde" if case["model"] == "tde" else "plain"
+    return model_of(
+        f"{case.get('context', case['model'])},{case['mode']},{method}",
+        case["object_classes"],
+        case["predicate_classes"],
+        **{ours: case[theirs] for ours, theirs in sizes.items() if theirs in case},
     )
 
 
@@ -79,7 +66,7 @@ def sample_of(image):
     )
 
 
-def outputs_of(scene, relations, batch, slot):
+def outputs_of(scene, relations, batch, slot, is_tree):
     """One image's part of a batch, under the reference's names."""
     first, context = batch.images.first[slot], scene.context
     objects = slice(first, first + batch.images.counts[slot])
@@ -99,10 +86,11 @@ def outputs_of(scene, relations, batch, slot):
     }
     if context.logits is not None:
         found["object_logits"] = context.logits[objects]
-    if context.link_logits is not None:
-        up, down = (np.where(p.sources < len(scene.labels), p.sources - first, -1) for p in context.structure)
+    if is_tree:
+        passes, link_logits = context.structure
+        up, down = (np.where(p.sources < len(scene.labels), p.sources - first, -1) for p in passes)
         found |= {"parent": down[objects, 0], "left_child": up[objects, 0], "right_child": up[objects, 1]}
-        found["pair_score_logits"] = context.link_logits[objects, objects]
+        found["pair_score_logits"] = link_logits[objects, objects]
         found["pair_scores"] = jax.nn.sigmoid(found["pair_score_logits"])
     return found
 
@@ -126,7 +114,7 @@ def test_outputs_match_the_reference_alone_and_in_one_padded_batch(shared, name)
         with jax.default_matmul_precision("highest"):
             scene, relations = jax.device_get(apply(variables, batch))
         for slot, image in enumerate(group):
-            found = outputs_of(scene, relations, batch, slot)
+            found = outputs_of(scene, relations, batch, slot, case.get("context", case["model"]) == "vctree")
             expected = {
                 key.removeprefix("out."): value for key, value in image.items() if key.startswith("out.")
             }

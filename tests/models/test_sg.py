@@ -5,9 +5,7 @@ import numpy as np
 import pytest
 
 from dbiased_jax.datasets.samples import Inputs
-from dbiased_jax.models.architecture import Architecture
-from dbiased_jax.models.head import FrequencyTable
-from tests.builders import batch_of, sample_of
+from tests.builders import batch_of, model_of, sample_of
 
 CLASSES, PREDICATES, WIDTH, HEADS, UNION = 6, 4, 12, 3, 5
 
@@ -86,23 +84,8 @@ def test_a_padded_batch_equals_the_definition(task):
         for count in (3, 1, 5)
     ]
     inputs = Inputs(task, {"box_features": (7,), "box_logits": (CLASSES,), "pair_features": (UNION,)})
-    sizes = {"hidden": WIDTH, "embedding_width": 4, "pair_width": UNION, "union_hidden": 1, "feed_forward": 9}
-    model = Architecture(
-        task=task,
-        object_classes=CLASSES,
-        predicate_classes=PREDICATES,
-        encoder="sg",
-        heads=HEADS,
-        object_layers=3,
-        edge_layers=2,
-        dropout=0.1,
-        role_gain=1,
-        union_groups=1,
-        refine_pairs=False,
-        map_width=1,
-        frequency_bias=True,
-        **sizes,
-    ).build(FrequencyTable(CLASSES, np.arange(CLASSES**2), np.zeros((CLASSES**2 + 1, PREDICATES))))
+    sizes = {"hidden": WIDTH, "embedding_width": 4, "pair_width": UNION, "feed_forward": 9}
+    model = model_of(f"sg,{task}", CLASSES, PREDICATES, heads=HEADS, object_layers=3, **sizes)
     batch = batch_of(samples, inputs=inputs)
     shapes = jax.eval_shape(model.init, jax.random.key(0), batch)["params"]
     params = jax.tree.map(lambda leaf: random.normal(size=leaf.shape) / len(leaf) ** 0.3, shapes)

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from dbiased_jax.formats import manifests
+from dbiased_jax.formats import manifests, run_manifest
 from dbiased_jax.metrics.examples import ExampleImage, Guess, NamedBox, Relation
 from dbiased_jax.metrics.frontier import Frontier, Point
 from dbiased_jax.metrics.outcomes import MISSED, Outcomes
@@ -84,6 +84,10 @@ def run_of(
 
 
 def save(run, folder):
-    manifests.write(folder / MANIFEST, {"config": run.config, "data_fingerprint": run.data_fingerprint})
+    manifests.write(
+        folder / MANIFEST,
+        {"config": run.config, "data_fingerprint": run.data_fingerprint, "found": run.found},
+        run_manifest.VERSION,
+    )
     run.write(folder)
     return folder

@@ -3,14 +3,16 @@
 import csv
 import io
 
+import dataclasses
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dbiased_jax.errors import InputError
+from dbiased_jax.formats.sweep_layout import Layout, RowLayout, TableLayout
 from dbiased_jax.reports import sheets
 from dbiased_jax.reports.collection import collect
-from dbiased_jax.reports.layout import Layout, RowLayout, TableLayout
 from dbiased_jax.reports.settings import labels_of
 from tests.reports.made_runs import run_of, save
 
@@ -57,7 +59,7 @@ def test_the_baseline_is_a_label_or_a_folder(folder):
 def test_seeds_may_have_their_own_earlier_runs(tmp_path):
     for seed in range(2):
         run = run_of(seed, loss__cogtree_run=f"../plain/seed-{seed}", loss__cogtree=f"[{seed}]")
-        save(run, tmp_path / str(seed))
+        save(dataclasses.replace(run, found=("loss.cogtree",)), tmp_path / str(seed))
     assert summary(collect([tmp_path]).tables[0]) == [("motifs, dbiased, isf", 2, None)]
 
 

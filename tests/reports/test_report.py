@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from dbiased_jax.cli.main import main
+from dbiased_jax.formats.sweep_layout import Layout, RowLayout, TableLayout
 from dbiased_jax.metrics.examples import Guess, NamedBox, Relation
 from dbiased_jax.metrics.frontier import Frontier, Point
 from dbiased_jax.reports import escaping
 from dbiased_jax.reports.groups import Group, Table
-from dbiased_jax.reports.layout import Layout, RowLayout, TableLayout
 from dbiased_jax.reports.page import charts
 from dbiased_jax.reports.page.confusions import confusions_of
 from dbiased_jax.reports.page.examples import examples_of

@@ -1,6 +1,7 @@
-"""Files that earlier code wrote. README.md says how they were made."""
+"""Files that earlier releases wrote. README.md says how they were made."""
 
 import json
+import re
 import runpy
 import tarfile
 from pathlib import Path
@@ -9,10 +10,10 @@ import jax
 import numpy as np
 import pytest
 
-from dbiased_jax.config import loading
+from dbiased_jax.config.checks import choose_decoding
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.datasets.tensorflow_runtime import tensorflow_datasets
-from dbiased_jax.formats.manifests import FORMAT_VERSION
+from dbiased_jax.formats import run_manifest
 from dbiased_jax.metrics.results import Results
 from dbiased_jax.reports.settings import settings_of
 from dbiased_jax.runs.checkpoints import Checkpoints
@@ -24,61 +25,30 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 HERE = Path(__file__).parent
 StandaloneModel = runpy.run_path(str(HERE.parents[1] / "examples/run_stablehlo.py"))["Model"]
 
-FIGURES = {"R@50": 8.33333, "mR@50": 2.77778, "Mean": 7.15278}
-EARLY_FIGURES = {"R@50": 35.0, "mR@50": 15.27778, "Mean": 34.63542}
-ONE_MORE_STEP = flags_of(
-    **{
-        f"model__{width}": 8
-        for width in ("hidden", "embedding_width", "pair_width", "union_hidden", "feed_forward")
-    },
+WIDTHS = ("hidden", "embedding_width", "pair_width", "union_hidden", "feed_forward")
+FIRST_FLAGS = flags_of(
+    **{f"model__{width}": 8 for width in WIDTHS},
     model__map_width=2,
     optimizer__learning_rate=0.02,
     train__batch_size=4,
-    train__steps=31,
+    train__steps=20,
+    train__validate_every=10,
 )
-
-
-def unpack(name, folder, prefix=""):
-    with tarfile.open(HERE / f"{name}.tar.xz") as archive:
-        archive.extractall(folder, [each for each in archive if each.name.startswith(prefix)], filter="data")
+MODELS = [
+    "default",
+    *(f"{name}-export" for name in ["default", "tde", "cogtree", "adjusted", "resampling", "tail", "joined"]),
+]
 
 
 @pytest.fixture
 def format_1(tmp_path, monkeypatch):
-    unpack("format-1", tmp_path)
+    with tarfile.open(HERE / "format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture
-def early(tmp_path, monkeypatch):
-    unpack("format-1", tmp_path, "set")
-    unpack("format-1-early", tmp_path)
-    monkeypatch.chdir(tmp_path)
-
-
-def assert_figures(metrics, expected):
-    assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=1e-4)
-
-
-def assert_evaluates_to(expected, *arguments):
-    assert command("evaluate", *arguments, "--json", "now.json") == 0
-    assert_figures(json.loads(Path("now.json").read_text())["metrics"], expected)
-
-
-def assert_predicts_as_it_did(*arguments):
-    assert command("predict", "boxes.jsonl", *arguments, "--out", "now.jsonl") == 0
-    [now], [then] = read_lines(Path("now.jsonl")), read_lines(Path("predictions.jsonl"))
-    for part in ("objects", "relations"):
-        assert now[part] == [each | {"score": pytest.approx(each["score"], abs=1e-4)} for each in then[part]]
-
-
-def assert_has_gone_one_step_on(before):
-    """A fresh start would not be this close to the stored weights."""
-    latest = Checkpoints(Path("run"), "latest")
-    assert latest.steps == [30, 31]
-    moves = jax.tree.map(lambda a, b: np.abs(a - b).max(), latest.restore("variables"), before)
-    assert 0 < max(jax.tree.leaves(moves["params"])) < 0.02
-    assert Results.is_finished(Path("run"))
+def metrics_in(path):
+    return json.loads(Path(path).read_text())["metrics"]
 
 
 def test_the_set_opens(format_1):
@@ -109,30 +79,39 @@ def test_the_set_opens(format_1):
 
 
 def test_the_results_are_read_and_reported(format_1, capsys):
-    results = Results.read(Path("run"))
-    assert_figures(results.scores.metrics, FIGURES)
-    assert_figures(results.outcomes.figures(), FIGURES)
-    # A report pools it with later runs of the same recipe.
-    assert settings_of(results.config) == settings_of(loading.fields(Run.open(Path("run")).config))
-    assert command("report", "run", "--out", "report") == 0
-    assert "8.3" in capsys.readouterr().out
+    results, expected = Results.read(Path("default")), metrics_in("expected/default.json")
+    assert results.scores.metrics == expected
+    assert results.outcomes.figures()["Mean"] == pytest.approx(expected["Mean"])
+    assert command("report", "default", "finished", "--out", "report") == 0
+    assert f"{expected['Mean']:.1f}" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("workdir", ["run", "export"])
-def test_the_run_and_the_export_score_and_predict_as_they_did(format_1, workdir):
-    assert_evaluates_to(FIGURES, "--workdir", workdir, "--data", "set")
-    assert_predicts_as_it_did("--workdir", workdir, "--features", "features")
+@pytest.mark.parametrize("workdir", MODELS)
+def test_a_model_scores_and_predicts_as_it_did(format_1, workdir):
+    name = workdir.removesuffix("-export")
+    assert command("evaluate", "--workdir", workdir, "--data", "set", "--json", "now.json") == 0
+    assert metrics_in("now.json") == pytest.approx(metrics_in(f"expected/{name}.json"), abs=1e-4)
+    if Path(f"expected/{name}.jsonl").exists():
+        assert (
+            command("predict", "boxes.jsonl", "--workdir", workdir, "--features", "features", "--out", "now")
+            == 0
+        )
+        [now], [then] = read_lines(Path("now")), read_lines(Path(f"expected/{name}.jsonl"))
+        for part in ("objects", "relations"):
+            assert now[part] == [
+                each | {"score": pytest.approx(each["score"], abs=1e-4)} for each in then[part]
+            ]
 
 
 def test_the_artifact_predicts_as_the_run_did(format_1):
-    [then] = read_lines(Path("predictions.jsonl"))
-    model = StandaloneModel(Path("export"))
+    [then] = read_lines(Path("expected/default.jsonl"))
+    model = StandaloneModel(Path("default-export"))
     with np.load("features/a.npz") as arrays:
         result = model(
             boxes=[each["box"] for each in then["objects"]],
             image_size=[then["width"], then["height"]],
             features=arrays["box_features"],
-            logits=arrays["box_logits"],
+            labels=[model.manifest["object_names"].index(each["label"]) for each in then["objects"]],
             feature_map=arrays["feature_map"],
         )
     names = [f"{each['label']} {number}" for number, each in enumerate(then["objects"])]
@@ -148,60 +127,51 @@ def test_the_artifact_predicts_as_the_run_did(format_1):
     ]
 
 
-def test_the_run_resumes_with_the_changelogs_flags(format_1):
-    before = Checkpoints(Path("run"), "latest").restore("variables")
-    flags = flags_of(
-        task="sgcls",
-        model__encoder="mlp",
-        data__every_relation=False,
-        evaluate__balance_per_image=False,
-        data__background_share=1,
-        model__pair_dropout=0,
-        model__layout_noise=0,
-        optimizer__sam_radius=0,
-        train__least_steps=600,
-    )
-    assert command("train", "--data", "set", "--workdir", "run", *ONE_MORE_STEP, *flags) == 0
-    assert_has_gone_one_step_on(before)
+@pytest.mark.parametrize("first_command", [True, False])
+def test_an_unfinished_run_resumes_to_the_weights_of_the_unbroken_one(format_1, first_command):
+    flags = ["--config", "base", "--data", "set", *FIRST_FLAGS, "--config.data.boxes_only=true"]
+    assert command("train", "--workdir", "unfinished", *flags * first_command) == 0
+    now, then = (Checkpoints(Path(run), "latest").restore("variables") for run in ("unfinished", "finished"))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), now, then)
+    # A report pools it with the release's runs of the same recipe.
+    assert settings_of(Results.read(Path("unfinished"))) == settings_of(Results.read(Path("finished")))
+
+
+@pytest.mark.parametrize("workdir", MODELS)
+def test_an_upgraded_manifest_is_the_one_that_would_be_written_now(format_1, workdir):
+    upgraded, run = run_manifest.read(Path(workdir), dict)["config"], Run.open(Path(workdir))
+    assert upgraded.keys() == run.fields.keys() - {
+        "data.needs_pixels",
+        "evaluate.zero_shot",
+        "model.pair_network",
+    }
+    stored, run.config.evaluate.decoding = run.config.evaluate.decoding, None
+    choose_decoding(run.config)
+    assert run.config.evaluate.decoding == stored
 
 
 @pytest.mark.parametrize(
     ("manifest", "line"),
     [
         ("set/prepared.json", "train --data set --workdir new"),
-        ("set/prepared.json", "evaluate --workdir run"),
-        ("run/run.json", "train --data set --workdir run"),
-        ("run/run.json", "evaluate --workdir run"),
-        ("run/run.json", "predict boxes.jsonl --workdir run"),
-        ("run/run.json", "export --workdir run --out new"),
-        ("run/run.json", "report run --out new"),
-        ("export/run.json", "predict boxes.jsonl --workdir export"),
-        ("export/run.json", "train --data set --workdir new --config.train.warm_start=export"),
+        ("set/prepared.json", "evaluate --workdir default"),
+        ("default/run.json", "train --data set --workdir default"),
+        ("default/run.json", "evaluate --workdir default"),
+        ("default/run.json", "predict boxes.jsonl --workdir default"),
+        ("default/run.json", "export --workdir default --out new"),
+        ("default/run.json", "report default --out new"),
+        ("tail-export/run.json", "predict boxes.jsonl --workdir tail-export"),
+        ("tail-export/run.json", "train --data set --workdir new --config.train.warm_start=tail-export"),
     ],
 )
 def test_a_newer_format_is_refused(format_1, capsys, manifest, line):
     """Whatever else the newer file holds."""
-    Path(manifest).write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
+    Path(manifest).write_text(json.dumps({"format_version": 99}))
     assert command(*line.split()) == 1
-    assert (
-        f"{manifest} has format version {FORMAT_VERSION + 1}, and this release reads up to {FORMAT_VERSION}. "
-        "Upgrade dbiased-jax."
-    ) in capsys.readouterr().err
+    assert re.search(f"{manifest} has format version 99.* Upgrade dbiased-jax", capsys.readouterr().err)
 
 
 def test_a_newer_artifact_is_refused(format_1):
-    Path("export/model.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
-    with pytest.raises(ValueError, match=f"export has format version {FORMAT_VERSION + 1}"):
-        StandaloneModel(Path("export"))
-
-
-def test_the_early_run_scores_and_predicts_as_it_did(early):
-    assert_evaluates_to(EARLY_FIGURES, "--workdir", "run")
-    assert_predicts_as_it_did("--workdir", "run")
-
-
-def test_the_early_run_resumes_with_the_classic_variant(early):
-    before = Checkpoints(Path("run"), "latest").restore("variables")
-    flags = [*ONE_MORE_STEP, *flags_of(data__boxes_only=True)]
-    assert command("train", "--config", "base:classic", "--data", "set", "--workdir", "run", *flags) == 0
-    assert_has_gone_one_step_on(before)
+    Path("default-export/model.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(ValueError, match="export has format version 99"):
+        StandaloneModel(Path("default-export"))

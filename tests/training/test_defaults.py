@@ -12,8 +12,9 @@ from dbiased_jax import DualLogits, InputError, PairScores
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.models.scene_graph_model import Relations
 from dbiased_jax.reductions import DEVICE_AXIS
-from dbiased_jax.training.objective import Weighting, make_objective
+from dbiased_jax.training.objective import loss_terms
 from dbiased_jax.training.settings import plan_run
+from dbiased_jax.training.validation import true_shares
 from tests.builders import command, config_of, graph_of, read_examples, train, write_lines
 
 
@@ -52,8 +53,6 @@ def test_a_tie_in_validation_goes_to_the_likelier_weights(tmp_path, capsys):
 
 
 def test_the_likelihood_is_the_true_triplets_share_of_all_scores():
-    from dbiased_jax.training.validation import true_shares
-
     truth = graph_of([[0, 0, 9, 9], [20, 0, 29, 9], [50, 50, 59, 59]], [1, 2, 1], [[0, 1, 2], [0, 2, 1]])
     scores = PairScores(
         truth.boxes[[1, 0]], [2, 1], [1, 0.5], [[0, 1], [1, 0]], [[0.8, 0.1, 0.1], [0.2] * 2 + [0.6]]
@@ -93,12 +92,12 @@ def test_each_branch_of_tde_learns_the_odds_of_all_pairs(scenes):
     # A quarter of 8 unrelated pairs, and one pair of each predicate.
     labels = np.array([0, *range(len(run.class_weights))])
     batch = SimpleNamespace(pairs=SimpleNamespace(labels=labels, mask=labels >= 0), objects=None)
-    scene = SimpleNamespace(context=SimpleNamespace(logits=None, link_logits=None))
+    scene = SimpleNamespace(context=SimpleNamespace(logits=None, losses=None))
 
     def loss(logits):
         rows = jnp.tile(logits, (len(labels), 1))
         relations = Relations(DualLogits(rows, rows), None, (rows,))
-        return make_objective(run)(scene, relations, batch, Weighting.of(run))["branches"]
+        return loss_terms(run.method, scene, relations, batch)["branches"]
 
     logits = np.log([[8, *[1] * (len(labels) - 2)]])
     np.testing.assert_allclose(jax.vmap(jax.grad(loss), axis_name=DEVICE_AXIS)(logits), 0, atol=1e-6)

@@ -7,13 +7,13 @@ import jax
 import numpy as np
 import pytest
 
-from dbiased_jax.config.variants import ENCODERS
+from dbiased_jax.config.loading import Request
 from dbiased_jax.datasets import generated, writer
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.graphs import TASKS
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.evaluation import evaluate
-from dbiased_jax.losses.cogtree import leaves
+from dbiased_jax.models.encoders.base import ENCODERS
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.weights import load_variables
 from dbiased_jax.training.train import train
@@ -32,7 +32,9 @@ def quickstart_data(tmp_path_factory):
 
 
 def trained(variants, workdir, data, **fields):
-    return train(config_of(f"quickstart:{variants}", **fields), workdir, data, jax.devices()[:1]).metrics
+    return train(
+        Request.whole(config_of(f"quickstart:{variants}", **fields)), workdir, data, jax.devices()[:1]
+    ).metrics
 
 
 @pytest.mark.parametrize(
@@ -82,7 +84,9 @@ def test_each_encoder_learns_each_task_without_reading_test_labels(
 @pytest.mark.parametrize("boxes_only", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_the_default_recipe_learns_and_decodes_at_its_best_balance(quickstart_data, tmp_path, boxes_only):
     scores = train(
-        config_of("base", data__boxes_only=boxes_only, train__steps=200, train__validate_every=200),
+        Request.whole(
+            config_of("base", data__boxes_only=boxes_only, train__steps=200, train__validate_every=200)
+        ),
         tmp_path,
         quickstart_data,
         jax.devices()[:1],
@@ -98,8 +102,8 @@ def test_the_baselines_train_and_lift_the_tail(quickstart_data, tmp_path):
         metrics = trained(variant, tmp_path / variant, quickstart_data, **extra)
         assert metrics["tail_mR@50"] > plain["tail_mR@50"], variant
     tree = json.loads(Run.open(tmp_path / "cogtree").config.loss.cogtree)
-    assert sorted(leaves(tree)) == sorted(generated.VOCABULARY.predicates)
-    assert any(node[0] == "near" and "chasing" in leaves(node) for node in tree)
+    assert sorted(jax.tree.leaves(tree)) == sorted(generated.VOCABULARY.predicates)
+    assert any(node[0] == "near" and "chasing" in jax.tree.leaves(node) for node in tree)
 
 
 def test_tde_fits_its_branches_and_learns_the_average_pair(quickstart_data, tmp_path):

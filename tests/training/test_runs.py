@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 
 from dbiased_jax import Predictor
+from dbiased_jax.config.defaults import SMALL_NETWORK
 from dbiased_jax.datasets import generated
 from dbiased_jax.datasets.tensorflow_runtime import tensorflow
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.locks import sole_writer
 from dbiased_jax.runs.checkpoints import Checkpoints
 from dbiased_jax.runs.run import Run
-from dbiased_jax.training import loop
+from dbiased_jax.training import train as training
 from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.step import make_train_step
 from tests.builders import command, random_boxes, read_lines, train, write_lines
@@ -79,6 +80,28 @@ def test_only_the_length_of_a_run_may_change(copied, scenes, capsys, tmp_path):
     shutil.rmtree(copied / "data")
     assert train(copied, train__steps=70, data__generated_images=50) == 1
     assert "another data set" in capsys.readouterr().err
+
+
+def test_a_resumed_run_takes_its_stored_config_and_only_what_is_given_is_compared(
+    copied, monkeypatch, capsys
+):
+    monkeypatch.setitem(SMALL_NETWORK, "model.dropout", 0.4)
+    assert train(copied, train__steps=61) == 0
+    assert "with its own model.dropout" in capsys.readouterr().err
+    assert command("train", "--workdir", copied, "--config.train.steps=62") == 0
+    assert command("train", "--workdir", copied) == 0
+    config = Run.open(copied).config
+    assert (config.train.steps, config.model.dropout, config.train.batch_size) == (62, 0.1, 6)
+    assert command("train", "--workdir", copied, "--config.model.dropout=0.4") == 1
+    assert "model.dropout: 0.1 there, 0.4 here" in capsys.readouterr().err
+
+
+def test_a_config_without_its_variant_is_another_run(copied, capsys):
+    run = Run.open(copied)
+    run.config.loss.kl_weight = 0
+    run.save(copied)
+    assert train(copied) == 1
+    assert "loss.kl_weight: 0.0 there, 0.5 here" in capsys.readouterr().err
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_weights(copied, monkeypatch, capsys):
@@ -160,7 +183,7 @@ def test_an_update_that_overflows_with_a_finite_loss_is_not_saved(copied, monkey
 
         return overflow
 
-    monkeypatch.setattr(loop, "make_train_step", overflowing)
+    monkeypatch.setattr(training, "make_train_step", overflowing)
     assert train(copied, train__steps=61) == 1
     assert "not finite after step 61. The weights of step 60 are kept" in capsys.readouterr().err
     assert Checkpoints(copied, "latest").step == 60

@@ -9,18 +9,19 @@ import optax
 import pytest
 
 from dbiased_jax import DualLogits
-from dbiased_jax.config.variants import ENCODERS
 from dbiased_jax.datasets.packing import Shape, pack
 from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.jax_runtime import replicate
+from dbiased_jax.models.encoders.base import ENCODERS
 from dbiased_jax.models.scene_graph_model import Relations
 from dbiased_jax.reductions import DEVICE_AXIS
 from dbiased_jax.training import settings
 from dbiased_jax.training.feed import Feed
-from dbiased_jax.training.objective import Weighting, make_objective
+from dbiased_jax.training.loop import Clock
+from dbiased_jax.training.objective import loss_terms
 from dbiased_jax.training.optimizer import Plateau, learning_rate, make_optimizer, sharpness_aware
 from dbiased_jax.training.settings import plan_run
-from dbiased_jax.training.step import Clock, make_initializer, make_train_step
+from dbiased_jax.training.step import make_initializer, make_train_step
 from tests.builders import batch_of, config_of, read_examples
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -84,7 +85,7 @@ def test_an_accelerators_shared_loop_gives_the_same_update(scenes, monkeypatch):
 def test_no_seed_starts_vctree_with_a_saturated_link_scorer(scenes):
     run, _, samples = set_up("quickstart:vctree", scenes)
     batch, initialize = batch_of(samples, Shape(5, 64, 512, 6, 8), run.inputs), make_initializer(run)
-    links = jax.jit(lambda variables: run.model().apply(variables, batch)[0].context.link_logits)
+    links = jax.jit(lambda variables: run.model().apply(variables, batch)[0].context.structure[1])
     real = np.ix_(*[batch.objects.mask] * 2)
     for seed in range(8):
         variables = initialize(seed).variables
@@ -179,18 +180,16 @@ def test_sam_takes_the_gradient_uphill_and_the_loss_where_it_stands():
 
 
 def test_with_thinned_background_the_loss_is_least_at_the_odds_of_all_pairs(scenes):
-    run = plan_run(config_of("base"), scenes)
+    run = plan_run(config_of("base:no_kl"), scenes)
     classes = len(run.class_weights)
     # A quarter of 8 unrelated pairs, and one pair of each predicate.
     labels = np.array([0, *range(classes)])
     batch = SimpleNamespace(pairs=SimpleNamespace(labels=labels, mask=labels >= 0), objects=None)
-    scene = SimpleNamespace(context=SimpleNamespace(logits=None, link_logits=None))
+    scene = SimpleNamespace(context=SimpleNamespace(logits=None, losses=None))
 
     def loss(logits):
         rows = DualLogits(*(jnp.tile(row, (len(labels), 1)) for row in logits))
-        return make_objective(run)(scene, Relations(rows, None, ()), batch, Weighting.of(run)._replace(kl=0))[
-            "total"
-        ]
+        return loss_terms(run.method, scene, Relations(rows, None, ()), batch)["total"]
 
     counts = np.array([8, *[1] * (classes - 1)])
     logits = np.log([[counts * run.class_weights, counts]])

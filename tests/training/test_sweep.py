@@ -5,14 +5,12 @@ import shutil
 import signal
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dbiased_jax.cli.main import main
 from dbiased_jax.config.sweeps import Sweep
 from dbiased_jax.errors import InputError
+from dbiased_jax.formats.sweep_layout import Layout
 from dbiased_jax.metrics import results
-from dbiased_jax.reports.layout import Layout
 from dbiased_jax.shards import Shard
 from dbiased_jax.training import sweep as sweeping
 from dbiased_jax.training.stopping import StopRequest
@@ -56,7 +54,8 @@ def trained(monkeypatch, swept):
     """Stands in for training, and lists what it was asked for. The variant `if` fails."""
     calls = []
 
-    def train(config, folder, data):
+    def train(request, folder, data):
+        config = request.config
         calls.append((config, folder))
         if config.loss.weighting == "if":
             raise RuntimeError("out of memory")
@@ -125,7 +124,6 @@ def test_a_mistake_in_any_row_is_refused_before_the_first_run(tmp_path, scenes, 
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"seed": 1}, "is no sweep"),
         ({"variants": ()}, "lists no runs"),
         ({"variants": "plain"}, "Expected `array`"),
         ({"variants": ("plain",), "seed": 1}, "unknown field `seed`"),
@@ -141,14 +139,15 @@ def test_a_bad_sweep_config_is_explained(tmp_path, fields, message):
         Sweep.load(write(tmp_path / "bad.py", **fields))
 
 
-@given(total=st.integers(1, 100))
-def test_shards_share_out_every_run_once_and_keep_cogtree_behind_its_source(total):
-    sweep = Sweep.load("vrd_tables")
-    shards = [sweeping._jobs(sweep, Shard(number, total)) for number in range(total)]
-    everything = sweeping._jobs(sweep, None)
-    assert sorted(everything.index(job) for jobs in shards for job in jobs) == list(range(len(everything)))
+@pytest.mark.parametrize("total", [1, 3, 7])
+def test_shards_share_out_every_run_once_and_keep_cogtree_behind_its_source(tmp_path, total):
+    sweep = Sweep.load(write(tmp_path / "mine.py", variants=("if", "cogtree,isf", "plain", "sg,cogtree")))
+    shards = [sweeping._jobs(sweep, tmp_path, (), Shard(number, total)) for number in range(total)]
+    everything = sweeping._jobs(sweep, tmp_path, (), None)
+    assert sorted(everything.index(job) for jobs in shards for job in jobs) == list(range(18))
     for jobs in shards:
-        assert all(job.biased in jobs[:place] for place, job in enumerate(jobs) if job.biased)
+        assert all(job.earlier[1] in jobs[:place] for place, job in enumerate(jobs) if job.earlier)
+    assert {job.earlier[1].config.loss.weighting for job in everything if job.earlier} == {"none"}
 
 
 @pytest.mark.parametrize("deferred", [False, True])

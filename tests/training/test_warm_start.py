@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from dbiased_jax import InputError
+from dbiased_jax.config.loading import Request
 from dbiased_jax.datasets.generated import VOCABULARY
 from dbiased_jax.features import FeatureOrigin
 from dbiased_jax.graphs import Vocabulary
 from dbiased_jax.runs import weights
 from dbiased_jax.runs.run import Run
-from dbiased_jax.training import settings
-from dbiased_jax.training.start import set_up
+from dbiased_jax.training.start import begin, resume
 from dbiased_jax.training.warm_start import WarmStart
 from tests.builders import command, config_of, flags_of
 from tests.deployment.made_models import (
@@ -122,15 +122,15 @@ def test_a_source_of_other_sizes_or_no_source_is_refused(tmp_path):
 def test_a_run_starts_from_the_source_and_keeps_a_relative_path(scenes, tmp_path):
     source = save_model(tmp_path / "source", run_of(vocabulary=SHUFFLED))
     config = config_of("quickstart", train__warm_start=source)
-    run, state = set_up(config, scenes, tmp_path / "run")
+    run, state = begin(config, scenes, tmp_path / "run")
     table = weights.flatten(state.variables)[EMBEDDING]
     np.testing.assert_array_equal(table[OBJECT_ORDER + 1], random_arrays(Run.open(source))[EMBEDDING][1:])
     assert run.config.train.warm_start == "../source"
 
     shutil.rmtree(source)
-    settings.resume_run(run, config, scenes, tmp_path / "run")
+    resume(run, Request.whole(config), scenes, tmp_path / "run")
     with pytest.raises(InputError, match="warm_start: 'source' there, '' here"):
-        settings.resume_run(run, config_of("quickstart"), scenes, tmp_path / "run")
+        resume(run, Request.whole(config_of("quickstart")), scenes, tmp_path / "run")
 
 
 def test_a_config_without_an_encoder_takes_the_sources(scenes, tmp_path):
@@ -138,8 +138,8 @@ def test_a_config_without_an_encoder_takes_the_sources(scenes, tmp_path):
     widths = {"model__pair_width": 128, "model__union_hidden": 128, "model__embedding_width": 64}
     source = save_model(tmp_path / "source", run_of("mlp", model__hidden=33, **widths))
     config = config_of("base", train__warm_start=source, model__hidden=33)
-    run, _ = set_up(config, scenes, tmp_path / "run")
-    assert settings.resume_run(run, config, scenes, tmp_path / "run").config.model.encoder == "mlp"
+    run, _ = begin(config, scenes, tmp_path / "run")
+    assert resume(run, Request.whole(config), scenes, tmp_path / "run").config.model.encoder == "mlp"
 
 
 @pytest.mark.slow

@@ -6,8 +6,10 @@ import flax.linen as nn
 from jaxtyping import Array, Float, Int
 
 from dbiased_jax.batch import Batch
+from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.geometry import box_geometry
 from dbiased_jax.models.layers import Columns, Linear, MaskedBatchNorm
+from dbiased_jax.registry import Registry
 
 POSITION_HIDDEN = 32
 POSITION_WIDTH = 128
@@ -31,17 +33,17 @@ class ObjectContext(NamedTuple):
     """The labels for the relation stage, where these are not the final ones."""
     structure: Any = None
     """Whatever the encoder needs again in `relate`, such as its tree."""
-    link_logits: Float[Array, "objects objects"] | None = None
-    """The encoder's own guess at which objects are related, if it is trained to make one."""
+    losses: dict[str, Float[Array, ""]] | None = None
+    """In training, the encoder's own terms of the loss."""
 
 
 class Encoder(nn.Module):
-    task: str
-    classes: int
-    """Object classes, with background."""
-    hidden: int
-    dropout: float
+    """Each annotated field that a subclass adds is a setting: `config.model.NAME`."""
 
+    blueprint: Blueprint
+
+    pair_network: ClassVar[str] = "gated"
+    """The one that it works with, unless `config.model.pair_network` names another."""
     rectify_roles: ClassVar[bool] = False
     """Whether a ReLU follows the layer that gives each object its subject and object role."""
 
@@ -54,6 +56,9 @@ class Encoder(nn.Module):
     ) -> Float[Array, "objects hidden"]:
         """The state from which an object's relations are read, now that its label is known."""
         raise NotImplementedError
+
+
+ENCODERS = Registry[type[Encoder]]("encoder", built_in="dbiased_jax.models.encoders")
 
 
 class Position(nn.Module):

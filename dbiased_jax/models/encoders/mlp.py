@@ -4,23 +4,22 @@ import flax.linen as nn
 from jaxtyping import Array, Float
 
 from dbiased_jax.batch import Batch
-from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext
+from dbiased_jax.models.encoders.base import ENCODERS, Encoder, Evidence, ObjectContext
 from dbiased_jax.models.geometry import box_geometry
 from dbiased_jax.models.layers import Columns, Linear
 
 
+@ENCODERS.register("mlp")
 class MLP(Encoder):
-    classifier_hidden: int
-
     def setup(self) -> None:
-        self.object_layer = Linear(self.classifier_hidden)
-        self.object_dropout = nn.Dropout(self.dropout)
-        self.classifier = Linear(self.classes)
-        self.edge_layer = Linear(self.hidden)
+        self.object_layer = Linear(self.blueprint.feed_forward)
+        self.object_dropout = nn.Dropout(self.blueprint.dropout)
+        self.classifier = Linear(self.blueprint.object_classes)
+        self.edge_layer = Linear(self.blueprint.hidden)
 
     def contextualise(self, evidence: Evidence, batch: Batch, train: bool) -> ObjectContext:
         positions = box_geometry(batch)
-        if self.task == "predcls":
+        if not self.blueprint.names_objects:
             return ObjectContext(states=positions, positions=positions)
         states = nn.relu(self.object_layer(evidence.appearance.extended(positions)))
         return ObjectContext(states, positions, self.classifier(self.object_dropout(states, not train)))

@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from dbiased_jax import boxes
 from dbiased_jax.batch import Batch
-from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext, Position
+from dbiased_jax.models.encoders.base import ENCODERS, Encoder, Evidence, ObjectContext, Position
 from dbiased_jax.models.layers import Columns, Linear
 from dbiased_jax.models.lstm import LabelDecoder, TwoWayLSTM
 from dbiased_jax.models.recurrence import chain, reverse_order
@@ -14,15 +14,15 @@ from dbiased_jax.models.recurrence import chain, reverse_order
 _DECISIVE = 1e9
 
 
+@ENCODERS.register("motifs")
 class Motifs(Encoder):
-    decoder: LabelDecoder
-
     def setup(self) -> None:
+        self.decoder = LabelDecoder.of(self.blueprint, orthogonal=False)
         self.position = Position()
-        self.object_lstm = TwoWayLSTM(self.hidden, tree=False)
-        self.object_output = Linear(self.hidden)
-        self.edge_lstm = TwoWayLSTM(self.hidden, tree=False)
-        self.edge_output = Linear(self.hidden)
+        self.object_lstm = TwoWayLSTM(self.blueprint.hidden, tree=False)
+        self.object_output = Linear(self.blueprint.hidden)
+        self.edge_lstm = TwoWayLSTM(self.blueprint.hidden, tree=False)
+        self.edge_output = Linear(self.blueprint.hidden)
 
     def contextualise(self, evidence: Evidence, batch: Batch, train: bool) -> ObjectContext:
         objects = batch.objects
@@ -32,17 +32,17 @@ class Motifs(Encoder):
         inputs = evidence.appearance.extended(positions)
         states = self.object_output(self.object_lstm(inputs, passes))
         context = ObjectContext(states, positions, structure=passes)
-        if self.task == "predcls":
+        if not self.blueprint.names_objects:
             return context
 
         inputs = inputs.extended(states)
         if not train:
             return context._replace(logits=self.decoder(inputs, passes[0], train)[0])
-        if self.task == "sgcls":
+        if self.blueprint.task == "sgcls":
             logits, labels = self.decoder(inputs, passes[0], train, labels=objects.labels)
         else:
             # Teacher forcing, except that a detection with no true class takes the decoder's choice.
-            nudges = _DECISIVE * jax.nn.one_hot(objects.labels, self.classes)
+            nudges = _DECISIVE * jax.nn.one_hot(objects.labels, self.blueprint.object_classes)
             logits, labels = self.decoder(inputs, passes[0], train, nudges=nudges)
         return context._replace(logits=logits, labels=labels)
 

@@ -3,17 +3,27 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
 from jaxtyping import Array, Float
 
 from dbiased_jax import boxes
 from dbiased_jax.batch import Batch
-from dbiased_jax.models.encoders.base import POSITION_WIDTH, Encoder, Evidence, ObjectContext, Position
+from dbiased_jax.errors import InputError
+from dbiased_jax.models.encoders.base import (
+    ENCODERS,
+    POSITION_WIDTH,
+    Encoder,
+    Evidence,
+    ObjectContext,
+    Position,
+)
 from dbiased_jax.models.encoders.tree import grow_tree
 from dbiased_jax.models.geometry import box_geometry, same_image
 from dbiased_jax.models.head import FrequencyTable
 from dbiased_jax.models.labelling import best_class
 from dbiased_jax.models.layers import Columns, Linear, MaskedBatchNorm, join, uniform
 from dbiased_jax.models.lstm import LabelDecoder, TwoWayLSTM
+from dbiased_jax.reductions import share_of_mean
 
 _AREA_UNIT = 1024**2
 
@@ -56,7 +66,7 @@ class LinkScorer(nn.Module):
         summary = layer(
             "summary",
             join(
-                reduced("features", evidence.appearance.stored),
+                reduced("features", evidence.appearance.features),
                 reduced("embeddings", evidence.appearance.computed),
                 normalised("box", box_geometry(batch)),
                 normalised("overlap", _overlap_statistics(batch)),
@@ -82,17 +92,33 @@ class LinkScorer(nn.Module):
         return jnp.asarray(sums + sums.T)
 
 
-class VCTree(Encoder):
-    decoder: LabelDecoder
-    frequencies: FrequencyTable | None = None
+def _link_loss(logits: Float[Array, "objects objects"], batch: Batch) -> Float[Array, ""]:
+    """A binary loss: the mean over all entries of an image, then over images."""
+    assert batch.related is not None
+    neighbours = same_image(batch.objects)
+    weights = (neighbours & batch.objects.mask) / neighbours.sum(axis=1) ** 2
+    losses = optax.sigmoid_binary_cross_entropy(logits, batch.related.astype(jnp.float32))
+    return share_of_mean(losses.ravel(), weights.ravel())
 
+
+@ENCODERS.register("vctree")
+class VCTree(Encoder):
     rectify_roles = True
 
+    def __post_init__(self) -> None:
+        if self.blueprint.hidden % 2:
+            raise InputError("config.model.hidden must be even for vctree, whose two passes share it.")
+        super().__post_init__()
+
     def setup(self) -> None:
+        blueprint = self.blueprint
+        self.decoder = LabelDecoder.of(blueprint, orthogonal=True)
         self.position = Position()
-        self.links = LinkScorer(self.hidden, self.frequencies)
-        self.object_lstm = TwoWayLSTM(self.hidden // 2, tree=True)
-        self.edge_lstm = TwoWayLSTM(self.hidden // 2, tree=True)
+        self.links = LinkScorer(
+            blueprint.hidden, None if blueprint.foreign_classes else blueprint.frequencies
+        )
+        self.object_lstm = TwoWayLSTM(self.blueprint.hidden // 2, tree=True)
+        self.edge_lstm = TwoWayLSTM(self.blueprint.hidden // 2, tree=True)
 
     def contextualise(self, evidence: Evidence, batch: Batch, train: bool) -> ObjectContext:
         link_logits = self.links(evidence, batch, train)
@@ -101,16 +127,21 @@ class VCTree(Encoder):
         positions = self.position(batch, train)
         inputs = evidence.appearance.extended(positions)
         states = self.object_lstm(inputs, passes)
-        context = ObjectContext(states, positions, structure=passes, link_logits=link_logits)
-        if self.task == "predcls":
+        losses = {"links": _link_loss(link_logits, batch)} if train else None
+        context = ObjectContext(states, positions, structure=(passes, link_logits), losses=losses)
+        if not self.blueprint.names_objects:
             return context
 
         # Gumbel noise turns the decoder's best class into a sample from its softmax.
-        nudges = jax.random.gumbel(self.make_rng("dropout"), (len(states), self.classes)) if train else None
+        nudges = (
+            jax.random.gumbel(self.make_rng("dropout"), (len(states), self.blueprint.object_classes))
+            if train
+            else None
+        )
         logits, _ = self.decoder(inputs.extended(states), passes[1], train, nudges=nudges)
         return context._replace(logits=logits, labels=best_class(logits))
 
     def relate(
         self, appearance: Columns, context: ObjectContext, train: bool
     ) -> Float[Array, "objects hidden"]:
-        return self.edge_lstm(appearance.extended(context.states), context.structure)
+        return self.edge_lstm(appearance.extended(context.states), context.structure[0])

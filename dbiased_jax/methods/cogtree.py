@@ -1,27 +1,25 @@
 """The CogTree baseline (Yu et al., IJCAI 2021): a predicate hierarchy and a loss along it."""
 
 import dataclasses
+import json
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from dbiased_jax.batch import Pairs
+from dbiased_jax.errors import InputError
+from dbiased_jax.methods.base import METHODS, EarlierRun, Method, Stage, Terms
+from dbiased_jax.models.scene_graph_model import Relations
 from dbiased_jax.reductions import divide, total
+from dbiased_jax.settings import Detail, Source
 
 Tree = Any
 """A list is an internal node and holds its children. Anything else is a leaf: a predicate's id or name."""
-
-
-def leaves(tree: Tree) -> list[Any]:
-    return jax.tree.leaves(tree)
-
-
-def rename_leaves(tree: Tree, rename: Callable[[Any], Any]) -> Tree:
-    return jax.tree.map(rename, tree)
 
 
 def build_tree(confusion: Float[np.ndarray, "classes classes"]) -> Tree:
@@ -80,7 +78,7 @@ class TreeLoss:
         branches = [(index, child) for index, node in enumerate(nodes) for child in node]
         under = np.zeros((len(class_weights), len(branches)), np.float32)
         for column, (_, child) in enumerate(branches):
-            under[leaves(child), column] = 1
+            under[jax.tree.leaves(child), column] = 1
         widths = [len(node) for node in nodes]
         return cls(
             under=under,
@@ -95,7 +93,6 @@ class TreeLoss:
         logits: Float[Array, "pairs classes"],
         labels: Int[Array, " pairs"],
         mask: Bool[Array, " pairs"],
-        axis_name: str | None = None,
     ) -> Float[Array, ""]:
         nodes = len(self.node_factors)
 
@@ -109,7 +106,7 @@ class TreeLoss:
 
         # Background lies under no branch, so such pairs drop out here.
         taken = (jnp.asarray(self.under)[labels] * mask[:, None]).T
-        branch_pairs = total(taken.sum(axis=1), axis_name)
+        branch_pairs = total(taken.sum(axis=1))
         node_pairs = per_node(branch_pairs)
         node_losses = divide(
             per_node((taken * surprise).sum(axis=1) * self.branch_weights),
@@ -120,3 +117,54 @@ class TreeLoss:
         )
         foreground_pairs = node_pairs[0]
         return divide((node_pairs @ self.node_groups) @ group_losses, foreground_pairs * nodes / 2)
+
+
+@METHODS.register("cogtree")
+class CogTree(Method):
+    cogtree_run: Source = ""
+    """A trained unweighted run, from whose mistakes the hierarchy is built."""
+    cogtree: Detail[str] = ""
+    """Or that hierarchy, as JSON lists of predicate names."""
+
+    promises = {"evaluate.decoding": None, "evaluate.balance": None}
+    suggests = {"loss.weighting": "ief"}
+    step_arguments = ()
+    has_posterior = False
+
+    @classmethod
+    def earlier_run(cls, loss: Any) -> EarlierRun | None:
+        return None if loss.cogtree or loss.cogtree_run else EarlierRun("cogtree_run", "plain")
+
+    def before_training(self, stage: Stage) -> Self:
+        if self.cogtree_run:
+            tree = jax.tree.map(lambda id_: self.predicates[id_ - 1], build_tree(self._confusion(stage)))
+            return dataclasses.replace(self, cogtree=json.dumps(tree, ensure_ascii=False))
+        try:
+            tree = json.loads(self.cogtree)
+        except json.JSONDecodeError as error:
+            raise InputError(f"config.loss.cogtree is not JSON: {error}.") from None
+        found, wanted = Counter(jax.tree.leaves(tree)), Counter(self.predicates)
+        if not isinstance(tree, list) or found != wanted or not all(_internal_nodes(tree)):
+            raise InputError(
+                "config.loss.cogtree must be nested lists, none empty, that name each predicate once. "
+                f"Missing: {list(wanted - found)}. Unknown or repeated: {list(found - wanted)}."
+            )
+        return self
+
+    def loss(self, relations: Relations, pairs: Pairs) -> Terms:
+        tree = jax.tree.map(lambda name: self.predicates.index(name) + 1, json.loads(self.cogtree))
+        along_tree = TreeLoss.create(tree, self.class_weights)
+        terms = super().loss(relations, pairs)
+        return terms | {"tree": along_tree(relations.logits.reweighted, pairs.labels, pairs.mask)}
+
+    def _confusion(self, stage: Stage) -> Float[np.ndarray, "classes classes"]:
+        """What the earlier run predicts for the annotated pairs of the training split."""
+        confusion = np.zeros((len(self.predicates) + 1,) * 2)
+        for truth, scores in stage.predictions("train", self.cogtree_run):
+            if not np.array_equal(scores.boxes, truth.boxes):
+                raise InputError(f"{self.cogtree_run} is an SGDet run. A hierarchy needs a PredCls run.")
+            subjects, objects, predicates = truth.relations.T
+            predicted = np.zeros((len(scores.labels),) * 2, int)
+            predicted[tuple(scores.pairs.T)] = scores.probabilities[:, 1:].argmax(axis=1) + 1
+            np.add.at(confusion, (predicates, predicted[subjects, objects]), 1)
+        return stage.total(confusion)

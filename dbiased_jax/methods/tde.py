@@ -11,11 +11,14 @@ from jaxtyping import Array, Float
 
 from dbiased_jax import boxes
 from dbiased_jax.batch import Batch, Pairs
+from dbiased_jax.errors import InputError
 from dbiased_jax.losses.dual_biased import DualLogits
+from dbiased_jax.methods.base import METHODS, Method, Terms
 from dbiased_jax.models.encoders.base import ObjectContext
 from dbiased_jax.models.geometry import image_sizes
 from dbiased_jax.models.layers import Columns, Linear, TrainingMean, join
-from dbiased_jax.models.pair_networks import PairNetwork, RoleProjection, Roles
+from dbiased_jax.models.pair_networks.base import PairNetwork, RoleProjection, Roles
+from dbiased_jax.models.pair_networks.gated import GatedPairs
 from dbiased_jax.models.scene_graph_model import Relations, Scene, SceneGraphModel
 
 _MOMENTUM = 0.9995
@@ -39,13 +42,10 @@ def _layout(batch: Batch, pairs: Pairs) -> Float[Array, "pairs 32"]:
 class CausalPairs(PairNetwork):
     """Gates the context by the pair's layout, and keeps the union feature as a branch of its own."""
 
-    width: int
-    hidden: int
-
     def setup(self) -> None:
-        self.projection = RoleProjection(self.width)
-        self.layout_input = Linear(self.hidden, xavier=True)
-        self.layout_output = Linear(self.width, xavier=True)
+        self.projection = RoleProjection(self.blueprint.pair_width)
+        self.layout_input = Linear(self.blueprint.hidden, xavier=True)
+        self.layout_output = Linear(self.blueprint.pair_width, xavier=True)
         self.typical_layout = TrainingMean(_MOMENTUM)
 
     def per_object(self, roles: Roles, context: ObjectContext, embeddings: Array) -> Roles:
@@ -73,7 +73,11 @@ class CausalModel(SceneGraphModel):
     pair_network: CausalPairs
 
     def setup(self) -> None:
+        super().setup()
         self.typical_appearance = TrainingMean(_MOMENTUM)
+
+    def _rectifies_roles(self) -> bool:
+        return False
 
     def _prepare_pairs(
         self, appearance: Columns, context: ObjectContext, batch: Batch, train: bool
@@ -82,7 +86,7 @@ class CausalModel(SceneGraphModel):
         typical = self.typical_appearance(join(*appearance), batch.objects.mask, train)
         if train:
             return states, (factual, None)
-        wiped = jnp.split(jnp.broadcast_to(typical, appearance.shape), [appearance.stored.shape[1]], axis=1)
+        wiped = jnp.split(jnp.broadcast_to(typical, appearance.shape), [appearance.features.shape[1]], axis=1)
         return states, (factual, super()._prepare_pairs(Columns(*wiped), context, batch, train)[1])
 
     def classify(self, scene: Scene, batch: Batch, pairs: Pairs, train: bool = False) -> Relations:
@@ -93,3 +97,26 @@ class CausalModel(SceneGraphModel):
         [imagined] = self._heads((self.pair_network.counterfactual(scene.prepared[1], batch, pairs),), train)
         effect = relations.branches[0] - imagined.reweighted
         return relations._replace(logits=DualLogits(effect, effect))
+
+
+@METHODS.register("tde")
+class TotalDirectEffect(Method):
+    promises = {"loss.weighting": "none", "evaluate.decoding": None, "evaluate.balance": None}
+    has_posterior = takes_any_network = False
+
+    def __post_init__(self) -> None:
+        if self.config.loss.weighting != "none":
+            raise InputError(
+                "TDE trains without weights. Set config.loss.weighting=none, or use its variant."
+            )
+
+    def model(self, **parts: Any) -> SceneGraphModel:
+        if type(parts["pair_network"]) is not GatedPairs:
+            raise InputError(
+                "TDE replaces the gated pair network. Choose motifs, vctree or mlp, which have that."
+            )
+        return CausalModel(**parts | {"pair_network": CausalPairs(parts["blueprint"])})
+
+    def loss(self, relations: Relations, pairs: Pairs) -> Terms:
+        branches = jnp.stack([self.cross_entropy(logits, pairs) for logits in relations.branches])
+        return super().loss(relations, pairs) | {"branches": branches.sum()}

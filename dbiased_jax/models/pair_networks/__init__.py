@@ -1,0 +1,1 @@
+"""Networks that turn two objects and their union feature into what the predicate head reads."""
