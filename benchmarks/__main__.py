@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from dbiased_jax import process_settings
-from dbiased_jax.formats.output import open_output
+from dbiased_jax.files.output import open_output
+from dbiased_jax.runtime import process_settings
 
 TABLES = {
     "kernels": "the step, inference and scoring against the reference; needs no TensorFlow (the default)",

@@ -11,16 +11,16 @@ import numpy as np
 
 from benchmarks import timing, workloads
 from dbiased_jax.config import loading
-from dbiased_jax.datasets import writer
+from dbiased_jax.core.features import ImageFeatures
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.features import ImageFeatures
-from dbiased_jax.jax_runtime import replicate
+from dbiased_jax.prepare import writer
 from dbiased_jax.runs.run import Run
-from dbiased_jax.training.feed import Feed
+from dbiased_jax.runtime.replication import replicate
 from dbiased_jax.training.loop import LOG_EVERY, Clock
-from dbiased_jax.training.settings import plan_run
+from dbiased_jax.training.planning import plan_run
 from dbiased_jax.training.step import make_initializer, make_train_step
 from dbiased_jax.training.train import METRICS, train
+from dbiased_jax.training.training_batches import Feed
 
 STREAMED_STEPS = 500
 

@@ -13,13 +13,13 @@ import numpy as np
 from tqdm import tqdm
 
 from benchmarks import timing, workloads
+from dbiased_jax.batching.packing import pack
 from dbiased_jax.config import loading
-from dbiased_jax.datasets.packing import pack
-from dbiased_jax.graphs import ordered_pairs
+from dbiased_jax.core.graphs import ordered_pairs
 from dbiased_jax.inference.engine import Engine
-from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.metrics.ranking import PairScores, top_relations
 from dbiased_jax.metrics.scorer import Scorer
+from dbiased_jax.runtime.replication import replicate
 from dbiased_jax.training.loop import Clock
 from dbiased_jax.training.step import make_initializer, make_train_step
 

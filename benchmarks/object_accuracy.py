@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from dbiased_jax.datasets import pipeline
+from dbiased_jax.batching import pipeline
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import load_variables
+from dbiased_jax.runs.stored_weights import load_variables
 
 
 def main(workdir: Path, data: Path) -> None:

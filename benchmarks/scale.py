@@ -11,9 +11,9 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.processes import dbiased
 from dbiased_jax.config.defaults import defaults
-from dbiased_jax.datasets import writer
-from dbiased_jax.features import ImageFeatures
-from dbiased_jax.graphs import SceneGraph
+from dbiased_jax.core.features import ImageFeatures
+from dbiased_jax.core.graphs import SceneGraph
+from dbiased_jax.prepare import writer
 
 VG_IMAGES, VG_BOXES, VG_RELATIONS, VG_TRAINING_ROWS, VG_TEST_IMAGES = (
     108_073,

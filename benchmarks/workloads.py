@@ -7,16 +7,16 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from dbiased_jax.batch import Batch
-from dbiased_jax.datasets.packing import pack
-from dbiased_jax.datasets.plan import Plan
+from dbiased_jax.batching.batch_plan import Plan
+from dbiased_jax.batching.model_inputs import Inputs
+from dbiased_jax.batching.packing import pack
+from dbiased_jax.batching.pair_sampling import Sampler
+from dbiased_jax.core.batch import Batch
+from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
+from dbiased_jax.core.graphs import GraphSet, SceneGraph, Vocabulary, ordered_pairs
 from dbiased_jax.datasets.records import Example
-from dbiased_jax.datasets.samples import Inputs
-from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.datasets.statistics import Statistics
-from dbiased_jax.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.formats import graph_lines
-from dbiased_jax.graphs import GraphSet, SceneGraph, Vocabulary, ordered_pairs
 from dbiased_jax.runs.run import Run
 
 STEP_BOXES = (29, 14, 8, 3, 7, 12, 9, 6, 14, 18)

@@ -4,31 +4,31 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dbiased_jax.errors import InputError
-    from dbiased_jax.graphs import SceneGraph, Vocabulary
-    from dbiased_jax.inference.predictor import Predictor
-    from dbiased_jax.long_tail import tail_mask
+    from dbiased_jax.core.errors import InputError
+    from dbiased_jax.core.graphs import SceneGraph, Vocabulary
+    from dbiased_jax.core.long_tail import tail_mask
+    from dbiased_jax.core.plugins import load_plugin
     from dbiased_jax.losses.dual_biased import DualLogits, dual_biased_loss
-    from dbiased_jax.losses.weights import class_weights
+    from dbiased_jax.losses.weighting import class_weights
     from dbiased_jax.metrics.ranking import PairScores
     from dbiased_jax.metrics.scorer import Scorer
     from dbiased_jax.models.head import DualBiasedHead
-    from dbiased_jax.plugins import load_plugin
+    from dbiased_jax.predict.predictor import Predictor
 
 # Each name is imported on first use, so that scoring and `--help` never wait for JAX.
 _MODULES = {
     "DualBiasedHead": "models.head",
     "DualLogits": "losses.dual_biased",
-    "InputError": "errors",
+    "InputError": "core.errors",
     "PairScores": "metrics.ranking",
-    "Predictor": "inference.predictor",
-    "SceneGraph": "graphs",
+    "Predictor": "predict.predictor",
+    "SceneGraph": "core.graphs",
     "Scorer": "metrics.scorer",
-    "Vocabulary": "graphs",
-    "class_weights": "losses.weights",
+    "Vocabulary": "core.graphs",
+    "class_weights": "losses.weighting",
     "dual_biased_loss": "losses.dual_biased",
-    "load_plugin": "plugins",
-    "tail_mask": "long_tail",
+    "load_plugin": "core.plugins",
+    "tail_mask": "core.long_tail",
 }
 __all__ = list(_MODULES)
 

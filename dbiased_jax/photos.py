@@ -13,8 +13,8 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.graphs import MAX_SIDE
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import MAX_SIDE
 
 Photo = UInt8[np.ndarray, "height width 3"]
 

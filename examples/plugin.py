@@ -11,14 +11,14 @@ import jax
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 
-from dbiased_jax.batch import Batch, Pairs
+from dbiased_jax.core.batch import Batch, Pairs
+from dbiased_jax.core.reductions import share_of_mean
 from dbiased_jax.methods.base import METHODS, Terms
 from dbiased_jax.methods.dual_biased import DualBiased
 from dbiased_jax.models.encoders.base import ENCODERS, Encoder, Evidence, ObjectContext
 from dbiased_jax.models.geometry import box_geometry, same_image
 from dbiased_jax.models.layers import Columns, Linear
 from dbiased_jax.models.scene_graph_model import Relations
-from dbiased_jax.reductions import share_of_mean
 
 
 @ENCODERS.register("pooled")

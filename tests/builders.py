@@ -5,14 +5,14 @@ import json
 import jax
 import numpy as np
 
+from dbiased_jax.batching import pipeline
+from dbiased_jax.batching.model_inputs import Inputs, Sample
+from dbiased_jax.batching.packing import Shape, pack
 from dbiased_jax.cli.main import main
 from dbiased_jax.config import loading, parts
 from dbiased_jax.config.values import change, paper_config
 from dbiased_jax.config.variants import vary
-from dbiased_jax.datasets import pipeline
-from dbiased_jax.datasets.packing import Shape, pack
-from dbiased_jax.datasets.samples import Inputs, Sample
-from dbiased_jax.graphs import SceneGraph, ordered_pairs
+from dbiased_jax.core.graphs import SceneGraph, ordered_pairs
 from dbiased_jax.models.head import FrequencyTable
 
 

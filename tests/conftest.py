@@ -34,7 +34,8 @@ def shared():
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     """A small prepared set of generated scenes, with features for all three tasks."""
-    from dbiased_jax.datasets import generated, store, writer
+    from dbiased_jax.datasets import generated, store
+    from dbiased_jax.prepare import writer
 
     source, folder = generated.GeneratedScenes(120), tmp_path_factory.mktemp("scenes") / "set"
     writer.write(source.graph_set, folder, source)

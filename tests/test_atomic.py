@@ -4,7 +4,7 @@ import errno
 
 import pytest
 
-from dbiased_jax import atomic
+from dbiased_jax.files import atomic
 
 
 def test_a_file_is_replaced_only_at_the_end(tmp_path):

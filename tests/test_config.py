@@ -8,7 +8,7 @@ from dbiased_jax.config.defaults import RECIPE
 from dbiased_jax.config.sweeps import RowConfig
 from dbiased_jax.config.values import flat
 from dbiased_jax.config.variants import promises
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 
 
 def test_variants_and_overrides_apply_in_order():

@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks import workloads
 from dbiased_jax.config import loading
-from dbiased_jax.graphs import TASKS
-from dbiased_jax.jax_runtime import replicate
+from dbiased_jax.core.graphs import TASKS
+from dbiased_jax.runtime.replication import replicate
 from dbiased_jax.training.loop import Clock
 from dbiased_jax.training.step import make_initializer, make_train_step
 

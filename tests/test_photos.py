@@ -9,7 +9,7 @@ import pytest
 from PIL import ExifTags, Image, ImageOps
 
 from dbiased_jax import photos
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 40, 3), dtype=np.uint8)
 

@@ -10,19 +10,19 @@ import numpy as np
 import pytest
 
 from dbiased_jax import InputError, Predictor, load_plugin
+from dbiased_jax.batching.packing import Shape, pack
+from dbiased_jax.batching.pair_sampling import Sampler
 from dbiased_jax.config import parts
-from dbiased_jax.datasets.packing import Shape, pack
-from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.inference.forward import forward
 from dbiased_jax.methods.base import METHODS
 from dbiased_jax.methods.dual_biased import DualBiased
 from dbiased_jax.models.pair_networks.base import PAIR_NETWORKS
 from dbiased_jax.models.pair_networks.gated import GatedPairs
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import initial_variables, load_variables
+from dbiased_jax.runs.stored_weights import initial_variables, load_variables
 from dbiased_jax.training.loop import Loop, Schedule, TrainState
 from dbiased_jax.training.objective import loss_terms
-from dbiased_jax.training.settings import plan_run
+from dbiased_jax.training.planning import plan_run
 from tests.builders import batch_of, command, config_of, flags_of, read_examples, train
 
 pytestmark = pytest.mark.usefixtures("quick_compilation", "own_registries")

@@ -12,30 +12,18 @@ from benchmarks import result_pages
 from dbiased_jax.cli.main import VERBS
 
 ROOT = Path(__file__).parents[1]
-# A part imports only from parts before it. Modules directly in the package come first.
-LAYERS = [
-    "formats",
-    "metrics",
-    "reports",
-    "losses",
-    "models",
-    "backbones",
-    "pretrained",
-    "methods",
-    "config",
-    "detectors",
-    "datasets",
-    "runs",
-    "inference",
-    "training",
-    "cli",
-]
+# A part imports only from parts before it.
+LAYERS = """version core photos files runtime formats metrics losses models methods backbones pretrained detectors
+    datasets prepare batching config runs inference drawing predict export training reports cli""".split()  # noqa: SIM905
+READS_FILES = {"files", "formats"}
 FORBIDDEN = {
-    "models": {"formats", "config"},
-    "losses": {"formats", "config"},
-    "methods": {"formats"},
-    "config": {"reports"},
-    "datasets": {"models", "losses", "methods"},
+    "losses": READS_FILES,
+    "models": READS_FILES,
+    "methods": READS_FILES,
+    "backbones": READS_FILES | {"models", "methods"},
+    "detectors": {"models", "methods"},
+    **{part: {"models", "losses", "methods"} for part in ("datasets", "prepare", "batching")},
+    "reports": {"models", "runs", "inference", "training"},
 }
 
 
@@ -48,12 +36,12 @@ def python(*arguments, **options):
 
 def test_imports_point_one_way():
     for path in set((ROOT / "dbiased_jax").rglob("*.py")) - {ROOT / "dbiased_jax/__init__.py"}:
-        part = path.relative_to(ROOT).parts[1]
-        allowed = set(LAYERS[: LAYERS.index(part) + 1] if part in LAYERS else []) - FORBIDDEN.get(part, set())
+        part = path.relative_to(ROOT).parts[1].removesuffix(".py")
+        allowed = set(LAYERS[: LAYERS.index(part) + 1]) - FORBIDDEN.get(part, set())
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("dbiased_jax"):
                 imported = {f"{node.module}.{alias.name}".split(".")[1] for alias in node.names}
-                assert imported & set(LAYERS) <= allowed, f"{path} imports {node.module}"
+                assert imported <= allowed, f"{path} imports {node.module}"
 
 
 @pytest.mark.parametrize("verb", ["", *VERBS])

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax.resizing import reference_scale, reference_size
+from dbiased_jax.core.resizing import reference_scale, reference_size
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dbiased_jax import process_settings
 from dbiased_jax.cli import main
+from dbiased_jax.runtime import process_settings
 
 
 @pytest.fixture(autouse=True)

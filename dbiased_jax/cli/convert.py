@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 from dbiased_jax.cli import source_options
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import SPLITS
+from dbiased_jax.files.output import open_output
 from dbiased_jax.formats import completion, graph_lines, vocabulary_file
-from dbiased_jax.formats.output import open_output
 from dbiased_jax.formats.summary import summarise
-from dbiased_jax.graphs import SPLITS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from dbiased_jax import hosts
 from dbiased_jax.cli import score_options
-from dbiased_jax.graphs import SPLITS
-from dbiased_jax.input_guard import SET_FILES, files_below, refuse_inputs
+from dbiased_jax.core.graphs import SPLITS
+from dbiased_jax.files.input_guard import SET_FILES, files_below, refuse_inputs
+from dbiased_jax.runtime import hosts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

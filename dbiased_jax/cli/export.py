@@ -6,8 +6,8 @@ import logging
 from pathlib import Path
 
 from dbiased_jax.cli.score_options import add_balance
-from dbiased_jax.errors import InputError
-from dbiased_jax.graphs import MAX_BOXES
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import MAX_BOXES
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.config.values import change
+    from dbiased_jax.export.folder import export, refuse_existing
     from dbiased_jax.inference.decoding import resolve_balance
-    from dbiased_jax.inference.export import export, refuse_existing
     from dbiased_jax.runs.run import Run
 
     if not 2 <= arguments.max_boxes <= MAX_BOXES:

@@ -11,11 +11,11 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dbiased_jax import process_settings
 from dbiased_jax.cli import path_checks, termination
-from dbiased_jax.errors import InputError
-from dbiased_jax.plugins import load_plugin
-from dbiased_jax.progress import BarAwareHandler
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.plugins import load_plugin
+from dbiased_jax.runtime import process_settings
+from dbiased_jax.runtime.progress import BarAwareHandler
 from dbiased_jax.version import VERSION
 
 VERBS = {

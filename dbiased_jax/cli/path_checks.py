@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dbiased_jax import input_guard
-from dbiased_jax.input_guard import RUN_FILES, SET_FILES, files_below
-from dbiased_jax.local_paths import local_detector, local_path
+from dbiased_jax.files import input_guard
+from dbiased_jax.files.input_guard import RUN_FILES, SET_FILES, files_below
+from dbiased_jax.files.local_paths import local_detector, local_path
 
 _OUTPUTS = ("out", "json", "save_vocabulary", "draw")
 _POSITIONAL = {"inputs": "INPUT", "runs": "RUN"} | {

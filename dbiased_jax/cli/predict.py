@@ -7,11 +7,11 @@ from pathlib import Path
 
 from dbiased_jax import photos
 from dbiased_jax.cli import score_options
+from dbiased_jax.files.input_guard import refuse_inputs
+from dbiased_jax.files.output import open_output
 from dbiased_jax.formats import graph_lines
-from dbiased_jax.formats.output import open_output
-from dbiased_jax.inference.selection import READABLE, SCORABLE, Selection
-from dbiased_jax.input_guard import refuse_inputs
-from dbiased_jax.progress import progress_bar
+from dbiased_jax.predict.graph_selection import READABLE, SCORABLE, Selection
+from dbiased_jax.runtime.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -41,9 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dbiased_jax.inference.files import InputFiles, drawing_paths, listing
-    from dbiased_jax.inference.predictor import Predictor
-    from dbiased_jax.reports.drawing import draw
+    from dbiased_jax.drawing.picture import draw
+    from dbiased_jax.predict.input_files import InputFiles, drawing_paths, listing
+    from dbiased_jax.predict.predictor import Predictor
 
     with open_output(arguments.out, arguments.overwrite) as file:
         predictor = Predictor(

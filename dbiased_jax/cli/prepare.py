@@ -5,15 +5,16 @@ import logging
 from pathlib import Path
 
 from dbiased_jax.cli import path_checks, shard_option, source_options
-from dbiased_jax.datasets import store, writer
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import GraphSet
+from dbiased_jax.datasets import store
 from dbiased_jax.datasets.feature_files import FeatureFiles
-from dbiased_jax.datasets.parts import FeatureSource
-from dbiased_jax.errors import InputError
+from dbiased_jax.files.input_guard import refuse_inputs
 from dbiased_jax.formats import detections, repeats
 from dbiased_jax.formats.completion import complete
 from dbiased_jax.formats.summary import summarise
-from dbiased_jax.graphs import GraphSet
-from dbiased_jax.input_guard import refuse_inputs
+from dbiased_jax.prepare import writer
+from dbiased_jax.prepare.record_files import FeatureSource
 
 logger = logging.getLogger(__name__)
 
@@ -72,8 +73,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _photo_features(arguments: argparse.Namespace, graph_set: GraphSet) -> FeatureSource:
-    from dbiased_jax.detectors.extraction import PhotoFeatures
     from dbiased_jax.detectors.loading import load_detector
+    from dbiased_jax.prepare.photo_features import PhotoFeatures
 
     given = detections.read(arguments.detections, graph_set) if arguments.detections else None
     detector = load_detector(arguments.detector or "detr", short_side=arguments.short_side)

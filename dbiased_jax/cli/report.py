@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dbiased_jax.formats.output import open_output
+    from dbiased_jax.files.output import open_output
     from dbiased_jax.reports.collection import collect
     from dbiased_jax.reports.report import PAGE, titled_markdown, write_report
 

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from dbiased_jax.cli import score_options
-from dbiased_jax.graphs import PROTOCOLS, SPLITS, TASKS
-from dbiased_jax.metrics.files import ALL_SPLITS, score_files
+from dbiased_jax.core.graphs import PROTOCOLS, SPLITS, TASKS
+from dbiased_jax.metrics.file_scoring import ALL_SPLITS, score_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,11 +6,11 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from dbiased_jax import hosts
-from dbiased_jax.formats.output import open_output
+from dbiased_jax.files.output import open_output
 from dbiased_jax.metrics.frontier import AUTO, Balance
 from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.reports.tables import format_scores
+from dbiased_jax.runtime import hosts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

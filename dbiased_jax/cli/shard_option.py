@@ -3,7 +3,7 @@
 import argparse
 import re
 
-from dbiased_jax.shards import Shard
+from dbiased_jax.core.shards import Shard
 
 
 def parse(text: str) -> Shard:

@@ -3,9 +3,9 @@
 import argparse
 from pathlib import Path
 
+from dbiased_jax.core.graphs import PROTOCOLS, GraphSet
 from dbiased_jax.formats import readers
 from dbiased_jax.formats.options import ReadOptions
-from dbiased_jax.graphs import PROTOCOLS, GraphSet
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,8 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
-from dbiased_jax import hosts
 from dbiased_jax.cli import config_options
+from dbiased_jax.runtime import hosts
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from dbiased_jax.config import parts
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 
 
 def check(config: ConfigDict) -> None:

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from dbiased_jax.config import parts, paths
 from dbiased_jax.config.fields import LENGTH
 from dbiased_jax.config.values import flat
-from dbiased_jax.settings import Role
+from dbiased_jax.core.field_types import Role
 
 # Nothing derives these, so there None is a setting of its own.
 _MAY_BE_NONE = ("data.max_detections", "evaluate.balance")

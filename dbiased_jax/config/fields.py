@@ -10,7 +10,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from dbiased_jax.settings import Count, Detail, Fraction, Free, Positive, Size, Source, Weight, own_fields
+from dbiased_jax.core.field_types import (
+    Count,
+    Detail,
+    Fraction,
+    Free,
+    Positive,
+    Size,
+    Source,
+    Weight,
+    own_fields,
+)
 
 
 @dataclasses.dataclass

@@ -14,9 +14,9 @@ from dbiased_jax.config.defaults import defaults
 from dbiased_jax.config.fields import SHARED_FIELDS
 from dbiased_jax.config.values import change, flat
 from dbiased_jax.config.variants import vary
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.plugins import load_plugin
 from dbiased_jax.formats.names import suggestion
-from dbiased_jax.plugins import load_plugin
 
 # A wheel carries the checkout's `configs/` inside the package.
 _PACKAGED = Path(__file__).with_name("builtin")

@@ -6,15 +6,15 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from dbiased_jax.config.fields import SHARED_FIELDS
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.field_types import Field, own_fields
+from dbiased_jax.core.registry import Registry
 from dbiased_jax.methods.base import METHODS, Method
 from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.encoders.base import ENCODERS, Encoder
 from dbiased_jax.models.pair_networks.base import PAIR_NETWORKS, PairNetwork
 from dbiased_jax.models.scene_graph_model import SceneGraphModel
 from dbiased_jax.models.union import UnionFeatures
-from dbiased_jax.registry import Registry
-from dbiased_jax.settings import Field, own_fields
 
 REGISTRIES: tuple[Registry[Any], ...] = ENCODERS, PAIR_NETWORKS, METHODS
 _SECTIONS = {Encoder: "model", PairNetwork: "model", Method: "loss"}

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 from dbiased_jax.config.parts import all_fields
 from dbiased_jax.config.values import change
-from dbiased_jax.settings import Role
+from dbiased_jax.core.field_types import Role
 
 
 def sources(config: ConfigDict) -> dict[str, str]:

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from dbiased_jax.config import loading
 from dbiased_jax.config.parts import METHODS
 from dbiased_jax.config.variants import compatible, split
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.formats.sweep_layout import Layout, RowLayout, TableLayout
 
 

@@ -8,10 +8,10 @@ import msgspec
 from ml_collections import ConfigDict, FieldReference
 
 from dbiased_jax.config.parts import all_fields
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.field_types import Role
+from dbiased_jax.files.local_paths import local_path
 from dbiased_jax.formats.names import suggestion
-from dbiased_jax.local_paths import local_path
-from dbiased_jax.settings import Role
 
 Changes = Mapping[str, Any]
 """Values by dotted field name."""
@@ -48,7 +48,7 @@ def change(config: ConfigDict, changes: Changes, where: str = "") -> ConfigDict:
 
 def flat(section: ConfigDict | Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Values by dotted name."""
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in section.items():
         is_section = isinstance(value, ConfigDict | Mapping)
         values |= flat(value, f"{prefix}{key}.") if is_section else {prefix + key: value}

@@ -9,8 +9,8 @@ from dbiased_jax.config.defaults import RECIPE
 from dbiased_jax.config.fields import SHARED_FIELDS
 from dbiased_jax.config.parts import ENCODERS, METHODS, used_fields
 from dbiased_jax.config.values import Changes, change
-from dbiased_jax.errors import InputError
-from dbiased_jax.graphs import TASKS
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import TASKS
 from dbiased_jax.methods.single import Single
 
 _PLAIN = {**Single.promises, "loss.method": "single", "loss.weighting": "none"}

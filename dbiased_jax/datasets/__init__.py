@@ -1,1 +1,1 @@
-"""The TFDS store, its statistics, pair sampling and the tf.data pipeline."""
+"""The prepared set: its records, index and statistics, and sources of features."""

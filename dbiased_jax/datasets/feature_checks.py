@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import FeatureOrigin
+from dbiased_jax.core.graphs import MAX_BOXES, MAX_SIDE
 from dbiased_jax.datasets.records import MAX_FEATURE_BYTES, Example, RowShapes, stored_type
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import FeatureOrigin
-from dbiased_jax.graphs import MAX_BOXES, MAX_SIDE
 
 
 def check_features(example: Example, origin: FeatureOrigin, expected: RowShapes | None, where: str) -> None:

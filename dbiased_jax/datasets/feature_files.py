@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from dbiased_jax import array_files
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
+from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.datasets.feature_checks import check_limits
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.formats import names, repeats, typed_json
-from dbiased_jax.formats.files import file_stamp
-from dbiased_jax.graphs import SceneGraph
+from dbiased_jax.files import array_files, typed_json
+from dbiased_jax.files.text_files import file_stamp
+from dbiased_jax.formats import names, repeats
 
 _KEYS = tuple(field.name for field in dataclasses.fields(ImageFeatures))
 

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from dbiased_jax import boxes
-from dbiased_jax.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.graphs import GraphSet, SceneGraph, Vocabulary, ordered_pairs
+from dbiased_jax.core import boxes
+from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
+from dbiased_jax.core.graphs import GraphSet, SceneGraph, Vocabulary, ordered_pairs
 
 CAVEAT = "These scenes are generated. Scores show that the code runs, not that a method works."
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Int
 
-from dbiased_jax.datasets.matching import match_detections
+from dbiased_jax.datasets.detection_matching import match_detections
 from dbiased_jax.datasets.records import Example, map_size
 
 PerImage = Int[np.ndarray, " images"]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dbiased_jax.datasets.tensorflow_runtime import tensorflow, tensorflow_datasets
-from dbiased_jax.features import ImageFeatures
-from dbiased_jax.graphs import SceneGraph
+from dbiased_jax.core.features import ImageFeatures
+from dbiased_jax.core.graphs import SceneGraph
+from dbiased_jax.runtime.tensorflow_import import tensorflow, tensorflow_datasets
 
 RowShapes = Mapping[str, tuple[int, ...]]
 """For each stored field of `ImageFeatures`, the shape of one row; for the feature map, of one cell."""

@@ -10,11 +10,11 @@ from pathlib import Path
 import filelock
 import msgspec
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import FeatureOrigin
-from dbiased_jax.formats import manifests
-from dbiased_jax.locks import sole_writer
-from dbiased_jax.shards import Shard
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import FeatureOrigin
+from dbiased_jax.core.shards import Shard
+from dbiased_jax.files import manifests
+from dbiased_jax.files.locks import sole_writer
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Float64, Int
 
-from dbiased_jax import boxes
-from dbiased_jax.graphs import BACKGROUND, SceneGraph, Vocabulary
-from dbiased_jax.long_tail import count_predicates
+from dbiased_jax.core import boxes
+from dbiased_jax.core.graphs import BACKGROUND, SceneGraph, Vocabulary
+from dbiased_jax.core.long_tail import count_predicates
 
 _SMOOTHING = 1e-3
 ROWS_PER_MERGE = 2**18

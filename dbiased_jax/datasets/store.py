@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dbiased_jax import array_files
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import FeatureOrigin
+from dbiased_jax.core.graphs import Protocol
 from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.staging import Staging
 from dbiased_jax.datasets.statistics import Statistics, first_misfit
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import FeatureOrigin
-from dbiased_jax.formats import manifests, vocabulary_file
-from dbiased_jax.graphs import Protocol
+from dbiased_jax.files import array_files, manifests
+from dbiased_jax.formats import vocabulary_file
 
 DATASET_NAME = "scene_graphs"
 MANIFEST = "prepared.json"

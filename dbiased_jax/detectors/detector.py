@@ -14,14 +14,14 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from dbiased_jax import boxes as box_ops
 from dbiased_jax.backbones.maps import cell_count
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import ImageFeatures
+from dbiased_jax.core import boxes as box_ops
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import ImageFeatures
+from dbiased_jax.core.registry import Registry
+from dbiased_jax.core.resizing import Size, long_side_limit, reference_size
 from dbiased_jax.photos import Photo, checked_size
-from dbiased_jax.pretrained.weights import Params
-from dbiased_jax.registry import Registry
-from dbiased_jax.resizing import Size, long_side_limit, reference_size
+from dbiased_jax.pretrained.tensors import Params
 
 MAX_DETECTIONS = 80
 

@@ -12,13 +12,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from dbiased_jax.backbones.maps import Backbone, Maps, Sizes, cell_count, conv, inside, scanned
-from dbiased_jax.detectors import detector, pooling, selection
+from dbiased_jax.core.features import ImageFeatures, class_probabilities
+from dbiased_jax.core.resizing import Size
+from dbiased_jax.detectors import box_pooling, detector, suppression
 from dbiased_jax.detectors.detector import DETECTORS, MAX_DETECTIONS, Boxes, Detector
-from dbiased_jax.features import ImageFeatures, class_probabilities
 from dbiased_jax.pretrained import hub
 from dbiased_jax.pretrained.detr import PUBLISHED, read_detr
-from dbiased_jax.pretrained.weights import Params
-from dbiased_jax.resizing import Size
+from dbiased_jax.pretrained.tensors import Params
 
 MIN_SCORE = 0.1
 """Low, because the objects of a user's data set are often not COCO's, and get only weak scores."""
@@ -155,19 +155,19 @@ class Detr(Detector):
     def describe(self, outputs: DetrOutputs, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
         pool = functools.partial(box_features, outputs, self._strides, np.array(size))
         features = ImageFeatures(
-            feature_map=pooling.cover(outputs.encoded, self._strides[-1], size),
-            box_features=None if boxes is None else pooling.in_chunks(pool, boxes, _BOX_CHUNK),
+            feature_map=box_pooling.cover(outputs.encoded, self._strides[-1], size),
+            box_features=None if boxes is None else box_pooling.in_chunks(pool, boxes, _BOX_CHUNK),
         )
         if not detect:
             return features
         logits, fractions = np.asarray(outputs.logits)[:, self._columns], np.asarray(outputs.boxes)
         pixels = np.array(size, np.float32)
-        query_boxes = selection.from_centres(fractions[:, :2] * pixels, fractions[:, 2:] * pixels)
+        query_boxes = suppression.from_centres(fractions[:, :2] * pixels, fractions[:, 2:] * pixels)
         kept = choose_queries(class_probabilities(logits), query_boxes)
         return dataclasses.replace(
             features,
             detection_boxes=query_boxes[kept],
-            detection_features=pooling.in_chunks(pool, query_boxes[kept], _BOX_CHUNK),
+            detection_features=box_pooling.in_chunks(pool, query_boxes[kept], _BOX_CHUNK),
             detection_logits=logits[kept],
         )
 
@@ -180,17 +180,17 @@ def choose_queries(
     distinct = np.zeros(len(scores), bool)
     for label in np.unique(labels):
         rows = np.flatnonzero((labels == label) & (scores >= MIN_SCORE))
-        distinct[rows[selection.suppress(boxes[rows], scores[rows], _SAME_CLASS_IOU)]] = True
+        distinct[rows[suppression.suppress(boxes[rows], scores[rows], _SAME_CLASS_IOU)]] = True
     rows = np.flatnonzero(distinct)
-    return rows[selection.suppress(boxes[rows], scores[rows], _ANY_CLASS_IOU, MAX_DETECTIONS)]
+    return rows[suppression.suppress(boxes[rows], scores[rows], _ANY_CLASS_IOU, MAX_DETECTIONS)]
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def box_features(
-    outputs: DetrOutputs, strides: tuple[int, ...], size: pooling.Size, boxes: Float[Array, "boxes 4"]
+    outputs: DetrOutputs, strides: tuple[int, ...], size: box_pooling.Size, boxes: Float[Array, "boxes 4"]
 ) -> Float[Array, "boxes features"]:
     """Fine maps tell small objects apart. The encoder's map replaces the backbone's wide last one."""
     levels = zip([*outputs.levels[:-1], outputs.encoded], strides, strict=True)
-    parts = [pooling.box_average(cells, stride, size, boxes) for cells, stride in levels]
+    parts = [box_pooling.box_average(cells, stride, size, boxes) for cells, stride in levels]
     # The maps differ in scale, and the largest would drown the others.
     return jnp.concatenate([jax.nn.standardize(part, epsilon=1e-8) for part in parts], axis=-1)

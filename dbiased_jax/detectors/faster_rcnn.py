@@ -12,15 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
-from dbiased_jax import boxes as box_ops
 from dbiased_jax.backbones.maps import Backbone, Maps, Sizes, cell_count, inside
-from dbiased_jax.detectors import detector, pooling, selection
+from dbiased_jax.core import boxes as box_ops
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import ImageFeatures, class_probabilities
+from dbiased_jax.core.resizing import SHORT_SIDE, Size
+from dbiased_jax.detectors import box_pooling, detector, suppression
 from dbiased_jax.detectors.detector import DETECTORS, MAX_DETECTIONS, Boxes, Detector
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import ImageFeatures, class_probabilities
 from dbiased_jax.pretrained.faster_rcnn import read_faster_rcnn
-from dbiased_jax.pretrained.weights import Params
-from dbiased_jax.resizing import SHORT_SIDE, Size
+from dbiased_jax.pretrained.tensors import Params
 
 _BGR_MEAN = np.array([102.9801, 115.9465, 122.7717], np.float32)
 _CANDIDATES_PER_LEVEL = 6000
@@ -33,7 +33,7 @@ _CLASS_IOU = 0.3
 _BOXES_PER_CLASS = 300
 _BOX_CHUNK = 100
 
-Levels = Sequence[pooling.Map]
+Levels = Sequence[box_pooling.Map]
 Pooled = Float[Array, "boxes bins bins channels"]
 
 
@@ -69,7 +69,7 @@ class FasterRcnnNetwork(nn.Module):
     def __call__(self, pixels: UInt8[Array, "batch height width 3"], sizes: Sizes) -> list[Maps]:
         levels = self.backbone((pixels[..., ::-1] - _BGR_MEAN) * inside(pixels, sizes, 1), self.canvas(sizes))
         if self.is_initializing():  # Flax makes only the parameters of layers that run.
-            pooled = jnp.zeros((1, pooling.ROI_BINS, pooling.ROI_BINS, levels[0].shape[-1]))
+            pooled = jnp.zeros((1, box_pooling.ROI_BINS, box_pooling.ROI_BINS, levels[0].shape[-1]))
             self.score_anchors([levels[0][0]]), self.classify(pooled), self.encode(pooled)
         return levels
 
@@ -77,7 +77,7 @@ class FasterRcnnNetwork(nn.Module):
         """The reference pads a lone image to whole cells, which shapes its results; our padding must not."""
         return cell_count(sizes, self.backbone.strides[-1]) * self.backbone.strides[-1]
 
-    def score_anchors(self, levels: Levels) -> list[tuple[pooling.Map, Float[Array, "_ _ anchors 4"]]]:
+    def score_anchors(self, levels: Levels) -> list[tuple[box_pooling.Map, Float[Array, "_ _ anchors 4"]]]:
         """Objectness logits and box offsets, on each level and on every second cell of the last."""
         maps = [nn.relu(self.hidden(cells)) for cells in (*levels, levels[-1][::2, ::2])]
         offsets = [self.anchor_offsets(cells).reshape(*cells.shape[:2], -1, 4) for cells in maps]
@@ -115,7 +115,7 @@ class FasterRcnn(Detector):
     def load(cls, source: str | None, settings: Settings) -> Self:
         if source is None:
             raise InputError("Name the Faster R-CNN's checkpoint (model_final.pth) with --detector.")
-        (sizes, params, digest), anchors = read_faster_rcnn(Path(source).expanduser(), pooling.ROI_BINS)
+        (sizes, params, digest), anchors = read_faster_rcnn(Path(source).expanduser(), box_pooling.ROI_BINS)
         return cls(FasterRcnnNetwork(**sizes), params, digest, settings, anchors)
 
     def input_sizes(self, size: Size) -> tuple[Size, Size]:
@@ -129,23 +129,23 @@ class FasterRcnn(Detector):
         for (logits, offsets), anchors, stride in zip(outputs, self._anchors, strides, strict=True):
             columns, rows = cell_count(self._canvas(np.array(size)), stride)
             logits = logits[:rows, :columns]
-            candidates = selection.best(logits.ravel(), _CANDIDATES_PER_LEVEL)
+            candidates = suppression.best(logits.ravel(), _CANDIDATES_PER_LEVEL)
             y, x, anchor = np.unravel_index(candidates, logits.shape)
             references = anchors[anchor] + stride * np.stack([x, y, x, y], axis=-1).astype(np.float32)
-            boxes = box_ops.clip(selection.decode(references, offsets[y, x, anchor]), *size)
-            kept = selection.suppress(boxes, logits[y, x, anchor], _PROPOSAL_IOU, _PROPOSALS)
+            boxes = box_ops.clip(suppression.decode(references, offsets[y, x, anchor]), *size)
+            kept = suppression.suppress(boxes, logits[y, x, anchor], _PROPOSAL_IOU, _PROPOSALS)
             found_boxes.append(boxes[kept])
             found_logits.append(logits[y, x, anchor][kept])
-        kept = selection.best(np.concatenate(found_logits), _PROPOSALS)
+        kept = suppression.best(np.concatenate(found_logits), _PROPOSALS)
         return np.concatenate(found_boxes)[kept], np.concatenate(found_logits)[kept]
 
     def describe(self, outputs: Levels, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
-        align = functools.partial(pooling.roi_align, outputs, self._strides, self._canvas(np.array(size)))
+        align = functools.partial(box_pooling.roi_align, outputs, self._strides, self._canvas(np.array(size)))
 
         def on_boxes(method: str, boxes: Boxes) -> Any:
-            return pooling.in_chunks(lambda chunk: self.apply(method, align(chunk)), boxes, _BOX_CHUNK)
+            return box_pooling.in_chunks(lambda chunk: self.apply(method, align(chunk)), boxes, _BOX_CHUNK)
 
-        features = ImageFeatures(feature_map=pooling.cover(outputs[-1], self._strides[-1], size))
+        features = ImageFeatures(feature_map=box_pooling.cover(outputs[-1], self._strides[-1], size))
         if boxes is not None:
             logits, _ = on_boxes("classify", boxes)
             features = dataclasses.replace(
@@ -155,7 +155,7 @@ class FasterRcnn(Detector):
             return features
         proposals, _ = self.propose(outputs, size)
         logits, offsets = on_boxes("classify", proposals)
-        class_boxes = box_ops.clip(selection.decode(proposals[:, None], offsets / _OFFSET_SCALES), *size)
+        class_boxes = box_ops.clip(suppression.decode(proposals[:, None], offsets / _OFFSET_SCALES), *size)
         kept, labels = choose_detections(class_probabilities(logits), class_boxes)
         return dataclasses.replace(
             features,
@@ -174,9 +174,9 @@ def choose_detections(
     surviving = np.zeros_like(probabilities)
     for label in range(1, probabilities.shape[1]):
         rows = np.flatnonzero(probabilities[:, label] > _MIN_SCORE)
-        rows = rows[selection.suppress(class_boxes[rows, label], probabilities[rows, label], _CLASS_IOU)]
+        rows = rows[suppression.suppress(class_boxes[rows, label], probabilities[rows, label], _CLASS_IOU)]
         rows = np.sort(rows)[:_BOXES_PER_CLASS]
         surviving[rows, label] = probabilities[rows, label]
     scores = surviving.max(axis=1)
-    kept = np.sort(selection.best(scores, min(MAX_DETECTIONS, int(np.count_nonzero(scores)))))
+    kept = np.sort(suppression.best(scores, min(MAX_DETECTIONS, int(np.count_nonzero(scores)))))
     return kept, surviving[kept].argmax(axis=1)

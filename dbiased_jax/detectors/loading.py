@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.detectors.detector import DETECTORS, Detector
-from dbiased_jax.errors import InputError
 
 DEFAULT = "detr"
 

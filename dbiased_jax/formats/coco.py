@@ -8,12 +8,13 @@ from typing import Any
 
 import msgspec
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import files, names, typed_json
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.typed_json import Box, Id, Index, Triple
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
+from dbiased_jax.files import text_files, typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.typed_json import Box, Id, Index, Triple
+from dbiased_jax.formats import names
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
 
 _LAYOUT = Layout(
     box="bbox of its annotation {}",
@@ -89,7 +90,7 @@ def corners(bbox: Box) -> Box:
 
 def read(source: Path, known: Vocabulary | None = None) -> CocoSet:
     source = source.parent if source.name == "rel.json" else source
-    rel_path = files.folder_of(source) / "rel.json"
+    rel_path = text_files.folder_of(source) / "rel.json"
     rel_json = typed_json.load(rel_path, _RelJson) if rel_path.exists() else None
     sources = [_load(path, rel_json) for path in _annotation_files(source)]
     # Files are joined by name, since exporters may number the classes of each split anew.
@@ -112,9 +113,9 @@ def read(source: Path, known: Vocabulary | None = None) -> CocoSet:
 
 
 def _annotation_files(source: Path) -> list[Path]:
-    if found := files.find(source, "*/_annotations.coco.json", "_annotations.coco.json"):
+    if found := text_files.find(source, "*/_annotations.coco.json", "_annotations.coco.json"):
         return found
-    if found := [path for path in files.find(source, "*.json") if names.split_in(path)]:
+    if found := [path for path in text_files.find(source, "*.json") if names.split_in(path)]:
         return found
     raise InputError(
         f"{source}: holds no train/_annotations.coco.json or train.json. Name the file, or check --format."

@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from dbiased_jax import boxes
-from dbiased_jax.errors import InputError
+from dbiased_jax.core import boxes
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import GraphSet, SceneGraph
 from dbiased_jax.formats import splitting
-from dbiased_jax.graphs import GraphSet, SceneGraph
 
 THREE_WAY_SHARES = (0.7, 0.1, 0.2)
 VALIDATION_SHARES = (0.9, 0.1)

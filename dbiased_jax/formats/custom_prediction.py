@@ -9,16 +9,16 @@ import msgspec
 import numpy as np
 from jaxtyping import Float32
 
-from dbiased_jax import boxes
-from dbiased_jax.formats import files, typed_json
-from dbiased_jax.formats.faults import Faults
+from dbiased_jax.core import boxes
+from dbiased_jax.core.graphs import GraphSet, SceneGraph
+from dbiased_jax.core.resizing import SHORT_SIDE, reference_size
+from dbiased_jax.files import text_files, typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.typed_json import Box, Index
 from dbiased_jax.formats.gqa200 import NameLists
 from dbiased_jax.formats.photo_folder import PhotoFolder
-from dbiased_jax.formats.typed_json import Box, Index
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet, SceneGraph
 from dbiased_jax.photos import is_photo, upright_size
-from dbiased_jax.resizing import SHORT_SIDE, reference_size
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class _Prediction(msgspec.Struct):
 
 
 def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
-    (path,) = files.require(source, "custom_prediction.json")
+    (path,) = text_files.require(source, "custom_prediction.json")
     info_file = path.with_name("custom_data_info.json")
     info = typed_json.load(info_file, _Info)
     vocabulary = info.vocabulary(info_file)

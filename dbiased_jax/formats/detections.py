@@ -8,14 +8,15 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import coco, graph_lines, names, typed_json
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.files import open_text
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import GraphSet, SceneGraph
+from dbiased_jax.files import typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.text_files import open_text
+from dbiased_jax.files.typed_json import Box, Id, Index, Name
+from dbiased_jax.formats import coco, graph_lines, names
 from dbiased_jax.formats.relabelling import OpenVocabulary
-from dbiased_jax.formats.typed_json import Box, Id, Index, Name
 from dbiased_jax.formats.validation import Layout, Validator, refuse_fractions
-from dbiased_jax.graphs import GraphSet, SceneGraph
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import msgspec
 
-from dbiased_jax.formats import coco, field_names, files, gqa200, names, typed_json
-from dbiased_jax.formats.faults import Faults
+from dbiased_jax.core.graphs import GraphSet, Vocabulary
+from dbiased_jax.files import text_files, typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.typed_json import Id, Index, Name, Triple
+from dbiased_jax.formats import coco, field_names, gqa200, names
 from dbiased_jax.formats.relabelling import OpenVocabulary
-from dbiased_jax.formats.typed_json import Id, Index, Name, Triple
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet, Vocabulary
 
 _LAYOUT = Layout(
     box="x, y, w, h of its object {}",
@@ -45,7 +46,7 @@ class _ImageAsWritten(msgspec.Struct):
 
 
 def read(source: Path, known: Vocabulary | None) -> GraphSet:
-    paths = files.require(source, "GQA_200_T*.json", "*sceneGraphs.json")
+    paths = text_files.require(source, "GQA_200_T*.json", "*sceneGraphs.json")
     if paths[0].name.startswith("GQA_200"):
         return gqa200.read(paths)
     found = OpenVocabulary(known)

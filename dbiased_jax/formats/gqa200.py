@@ -5,13 +5,14 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from dbiased_jax.boxes import clip
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import names, typed_json
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.typed_json import Box, Index, Size, Triple
+from dbiased_jax.core.boxes import clip
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import GraphSet, Vocabulary
+from dbiased_jax.files import typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.typed_json import Box, Index, Size, Triple
+from dbiased_jax.formats import names
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet, Vocabulary
 
 SKIPPED_TEST_RECORD = 5579
 """The authors' loader leaves it out, so published figures do too. All its boxes are zero."""

@@ -9,15 +9,16 @@ from typing import Any, TextIO
 import msgspec
 import numpy as np
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import decimals, field_names, names, typed_json
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.files import OTHER_FORMATS, lines, open_text
-from dbiased_jax.formats.json_depth import count_separators, too_deep
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
+from dbiased_jax.files import decimals, typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.json_depth import count_separators, too_deep
+from dbiased_jax.files.text_files import OTHER_FORMATS, lines, open_text
+from dbiased_jax.files.typed_json import Box, Id, Index
+from dbiased_jax.formats import field_names, names
 from dbiased_jax.formats.relabelling import OpenVocabulary
-from dbiased_jax.formats.typed_json import Box, Id, Index
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
 
 OnUnknown = Callable[[str, str], int]
 """Takes "object" or "predicate" and a name outside the vocabulary, and gives the id to use."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dbiased_jax.formats.typed_json import Box
+from dbiased_jax.files.typed_json import Box
 
 End = tuple[int, Box]
 """A class id and a box."""

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt64
 
-from dbiased_jax import boxes
-from dbiased_jax.graphs import SceneGraph
+from dbiased_jax.core import boxes
+from dbiased_jax.core.graphs import SceneGraph
 
 MOST_BOXES = 16
 """Images are compared by their largest boxes."""

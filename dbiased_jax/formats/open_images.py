@@ -5,12 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from dbiased_jax.formats import files, names, open_images_csv, typed_json
-from dbiased_jax.formats.faults import Faults
+from dbiased_jax.core.graphs import GraphSet, Vocabulary
+from dbiased_jax.files import text_files, typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.typed_json import Box, Id, Index, Triple
+from dbiased_jax.formats import names, open_images_csv
 from dbiased_jax.formats.photo_folder import PhotoFolder
-from dbiased_jax.formats.typed_json import Box, Id, Index, Triple
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet, Vocabulary
 
 _LAYOUT = Layout(
     box="bbox[{}]",
@@ -38,7 +39,7 @@ class _Image(msgspec.Struct):
 
 def read(source: Path, photos: PhotoFolder | None, known: Vocabulary | None) -> GraphSet:
     # The challenge's table of names is called "challenge-2019-classes-vrd.csv".
-    paths = files.require(
+    paths = text_files.require(
         source, "annotations/vrd-*-anno.json", "vrd-*-anno.json", "*vrd.csv", unless="class"
     )
     graph_set = (

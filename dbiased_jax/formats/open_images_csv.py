@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from dbiased_jax import boxes
-from dbiased_jax.formats import csv_tables, files, inline_boxes, names
-from dbiased_jax.formats.faults import Faults
+from dbiased_jax.core import boxes
+from dbiased_jax.core.graphs import GraphSet, Vocabulary
+from dbiased_jax.files import csv_tables, text_files
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.typed_json import Box
+from dbiased_jax.formats import inline_boxes, names
 from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.formats.relabelling import OpenVocabulary
-from dbiased_jax.formats.typed_json import Box
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def read(paths: list[Path], photos: PhotoFolder | None, known: Vocabulary | None
 def _read_class_names(folder: Path) -> dict[str, str]:
     """Names by machine id, from all tables in the folder. They may or may not have a header."""
     by_id: dict[str, str] = {}
-    for path in files.find(folder, "*class*.csv"):
+    for path in text_files.find(folder, "*class*.csv"):
         for _, cells in csv_tables.rows(path):
             filled = [cell for cell in cells if cell]
             ids = [cell for cell in filled if _MACHINE_ID.fullmatch(cell)]

@@ -3,7 +3,7 @@
 import dataclasses
 from pathlib import Path
 
-from dbiased_jax.graphs import Protocol
+from dbiased_jax.core.graphs import Protocol
 
 
 @dataclasses.dataclass(frozen=True)

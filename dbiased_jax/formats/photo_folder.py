@@ -7,10 +7,10 @@ import logging
 import os
 from pathlib import Path, PurePosixPath
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import GraphSet, SceneGraph
+from dbiased_jax.files.faults import Faults
 from dbiased_jax.formats import names
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.graphs import GraphSet, SceneGraph
 from dbiased_jax.photos import is_photo, upright_size
 
 logger = logging.getLogger(__name__)

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import msgspec
 
-from dbiased_jax.formats import completion, files, names, typed_json
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.typed_json import Box, Id, Index, Triple
+from dbiased_jax.core.graphs import GraphSet, Vocabulary
+from dbiased_jax.files import text_files, typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.typed_json import Box, Id, Index, Triple
+from dbiased_jax.formats import completion, names
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet, Vocabulary
 
 VALIDATION_IMAGES = 1000
 
@@ -45,7 +46,7 @@ class _Content(msgspec.Struct):
 
 
 def read(source: Path) -> GraphSet:
-    (path,) = files.require(source, "psg.json")
+    (path,) = text_files.require(source, "psg.json")
     content = typed_json.load(path, _Content)
     vocabulary = Vocabulary(
         names.table(

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import GraphSet, Vocabulary
 from dbiased_jax.formats import (
     coco,
     custom_prediction,
@@ -21,7 +22,6 @@ from dbiased_jax.formats import (
 from dbiased_jax.formats.options import ReadOptions
 from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.formats.validation import refuse_fractions
-from dbiased_jax.graphs import GraphSet, Vocabulary
 
 # Only formats that do not store original pixels need the photos to read their boxes,
 # and only those without a list of names need the user's vocabulary.

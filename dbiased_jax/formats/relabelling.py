@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from jaxtyping import Int32, Int64
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
+from dbiased_jax.files.faults import Faults
 from dbiased_jax.formats import names
-from dbiased_jax.formats.faults import Faults
 from dbiased_jax.formats.options import ReadOptions
-from dbiased_jax.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
 
 
 class OpenVocabulary:

@@ -6,7 +6,7 @@ import logging
 import numpy as np
 from jaxtyping import Int32, Int64
 
-from dbiased_jax.graphs import GraphSet, SceneGraph
+from dbiased_jax.core.graphs import GraphSet, SceneGraph
 
 logger = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import manifests
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.files import manifests
 
 MANIFEST = "run.json"
 VERSION = 2

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.sparse import csgraph, csr_array
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import SPLITS, SceneGraph
 from dbiased_jax.formats import near_duplicates
-from dbiased_jax.graphs import SPLITS, SceneGraph
 
 TRAIN, VAL, TEST = range(len(SPLITS))
 LARGE_GROUP = 0.01

@@ -5,9 +5,9 @@ import textwrap
 import numpy as np
 from tabulate import tabulate
 
-from dbiased_jax import long_tail
+from dbiased_jax.core import long_tail
+from dbiased_jax.core.graphs import SPLITS, GraphSet, SceneGraph
 from dbiased_jax.formats.completion import count_past_border
-from dbiased_jax.graphs import SPLITS, GraphSet, SceneGraph
 
 MAX_LISTED_PREDICATES = 12
 WIDTH = 100

@@ -3,8 +3,8 @@
 import dataclasses
 from pathlib import Path, PurePosixPath
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import manifests
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.files import manifests
 
 LAYOUT_FILE = "sweep.json"
 

@@ -14,13 +14,14 @@ import msgspec
 import numpy as np
 from jaxtyping import Int32
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import names, torch_file, typed_json
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.files import open_text
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import BACKGROUND, Vocabulary
+from dbiased_jax.files import torch_file, typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.text_files import open_text
+from dbiased_jax.files.typed_json import Id
+from dbiased_jax.formats import names
 from dbiased_jax.formats.graph_lines import OnUnknown
-from dbiased_jax.formats.typed_json import Id
-from dbiased_jax.graphs import BACKGROUND, Vocabulary
 
 COLUMNS = ("subject", "object", "predicate")
 _ORDER_HINT = (

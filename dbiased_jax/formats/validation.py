@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float32, Int64
 from numpy.typing import ArrayLike
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, SceneGraph, Vocabulary
+from dbiased_jax.files.faults import MAX_FAULTS, Faults
 from dbiased_jax.formats import repeats
-from dbiased_jax.formats.faults import MAX_FAULTS, Faults
-from dbiased_jax.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, SceneGraph, Vocabulary
 
 _LARGEST_FRACTION = 1.5
 """Detectors' boxes reach past the border."""

@@ -9,13 +9,14 @@ import msgspec
 import numpy as np
 from jaxtyping import Float64, Real
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import completion, files, names, typed_json
-from dbiased_jax.formats.faults import Faults
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import GraphSet, Vocabulary
+from dbiased_jax.files import text_files, typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.typed_json import Id, Index
+from dbiased_jax.formats import completion, names
 from dbiased_jax.formats.photo_folder import PhotoFolder
-from dbiased_jax.formats.typed_json import Id, Index
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -58,9 +59,9 @@ class _Image(msgspec.Struct):
 
 
 def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
-    path = files.require(source, "VG-SGG-with-attri.h5", "*VG-SGG*.h5", "*.h5")[0]
+    path = text_files.require(source, "VG-SGG-with-attri.h5", "*VG-SGG*.h5", "*.h5")[0]
     arrays = _read_arrays(path)
-    vocabulary = _read_vocabulary(files.require(path.parent, "*dicts*.json")[0])
+    vocabulary = _read_vocabulary(text_files.require(path.parent, "*dicts*.json")[0])
     rows = len(arrays["split"])
     images = _read_images(path.with_name("image_data.json"), rows, photos)
     stored, ends, predicates = arrays["boxes_1024"], arrays["relationships"], arrays["predicates"]

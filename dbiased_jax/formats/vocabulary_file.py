@@ -7,9 +7,10 @@ from typing import TextIO
 
 import msgspec
 
-from dbiased_jax.formats import names, typed_json
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.graphs import Vocabulary
+from dbiased_jax.core.graphs import Vocabulary
+from dbiased_jax.files import typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.formats import names
 
 
 class _Names(msgspec.Struct):

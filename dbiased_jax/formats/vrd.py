@@ -4,11 +4,12 @@ from pathlib import Path
 
 import msgspec
 
-from dbiased_jax.formats import files, inline_boxes, names, typed_json
-from dbiased_jax.formats.faults import Faults
-from dbiased_jax.formats.typed_json import Box, Index, Size
+from dbiased_jax.core.graphs import GraphSet, Vocabulary
+from dbiased_jax.files import text_files, typed_json
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.typed_json import Box, Index, Size
+from dbiased_jax.formats import inline_boxes, names
 from dbiased_jax.formats.validation import Layout, Validator
-from dbiased_jax.graphs import GraphSet, Vocabulary
 
 _LAYOUT = Layout(
     box="bbox of distinct object {}",
@@ -36,8 +37,8 @@ class _Relation(msgspec.Struct):
 
 
 def read(source: Path) -> GraphSet:
-    paths = files.require(source, "annotations_*.json")
-    folder = files.folder_of(source)
+    paths = text_files.require(source, "annotations_*.json")
+    folder = text_files.folder_of(source)
     vocabulary = Vocabulary(_names(folder / "objects.json"), _names(folder / "predicates.json"))
     graphs = []
     with Faults() as faults:

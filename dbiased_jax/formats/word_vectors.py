@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float32
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats.files import lines, open_text
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.files.text_files import lines, open_text
 
 
 def read(path: Path, names: Iterable[str]) -> tuple[dict[str, Float32[np.ndarray, " width"]], int]:

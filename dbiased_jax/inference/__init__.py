@@ -1,1 +1,1 @@
-"""From a trained model to scored relations: batching, decoding, evaluation and the predictor."""
+"""A trained model's scores for pairs: batching, decoding and evaluation."""

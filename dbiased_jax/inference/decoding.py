@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from dbiased_jax.config.checks import no_balance_reason
-from dbiased_jax.errors import InputError
-from dbiased_jax.graphs import BACKGROUND
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import BACKGROUND
 from dbiased_jax.metrics.frontier import AUTO, BALANCES, Balance
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from dbiased_jax.datasets.packing import Shape, pack
+from dbiased_jax.batching.model_inputs import Sample
+from dbiased_jax.batching.packing import Shape, pack
 from dbiased_jax.datasets.records import Example
-from dbiased_jax.datasets.samples import Sample
 from dbiased_jax.inference.forward import PAIRS_PER_CHUNK, Outputs, forward
-from dbiased_jax.jax_runtime import replicate
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import Variables
+from dbiased_jax.runs.stored_weights import Variables
+from dbiased_jax.runtime.replication import replicate
 
 # Room for one image of 80 detections. A lone image that fits is not padded to a whole batch.
 SMALL = Shape(images=1, objects=80, pairs=10 * PAIRS_PER_CHUNK)

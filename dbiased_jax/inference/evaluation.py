@@ -8,25 +8,25 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from dbiased_jax import hosts
-from dbiased_jax.datasets import pipeline
+from dbiased_jax.batching import pipeline
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.errors import InputError
 from dbiased_jax.formats import triplet_file
 from dbiased_jax.inference import prior as frequency_prior
 from dbiased_jax.inference.decoding import Decoding, Dial
 from dbiased_jax.inference.engine import Engine
-from dbiased_jax.metrics import examples as example_images
-from dbiased_jax.metrics.examples import ExampleImage
+from dbiased_jax.metrics import example_images
+from dbiased_jax.metrics.example_images import ExampleImage
 from dbiased_jax.metrics.frontier import BALANCES, Balance
 from dbiased_jax.metrics.outcomes import Outcomes
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.metrics.scorer import Scorer
 from dbiased_jax.metrics.scores import Scores, describe_inputs
-from dbiased_jax.progress import progress_bar
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import load_variables
+from dbiased_jax.runs.stored_weights import load_variables
+from dbiased_jax.runtime import hosts
+from dbiased_jax.runtime.progress import progress_bar
 
 Predictions = Iterable[tuple[Example, PairScores]]
 """For the images of `Evaluation.examples`, in their order."""

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dbiased_jax.batch import Batch
+from dbiased_jax.core.batch import Batch
 from dbiased_jax.methods.base import Method
 from dbiased_jax.models.scene_graph_model import SceneGraphModel
-from dbiased_jax.runs.weights import Variables
+from dbiased_jax.runs.stored_weights import Variables
 
 PAIRS_PER_CHUNK = 640
 """What suits a CPU's cache."""

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import class_probabilities
 from dbiased_jax.datasets.records import Example
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import class_probabilities
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
 

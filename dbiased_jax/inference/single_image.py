@@ -12,15 +12,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Shaped
 
-from dbiased_jax import boxes
-from dbiased_jax.batch import Batch, Images, Objects, Pairs
+from dbiased_jax.core import boxes
+from dbiased_jax.core.batch import Batch, Images, Objects, Pairs
+from dbiased_jax.core.graphs import ordered_pairs
+from dbiased_jax.core.resizing import SHORT_SIDE, long_side_limit
 from dbiased_jax.formats.validation import MAX_SIDE
-from dbiased_jax.graphs import ordered_pairs
 from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.forward import PAIRS_PER_CHUNK, forward
-from dbiased_jax.resizing import SHORT_SIDE, long_side_limit
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import Variables
+from dbiased_jax.runs.stored_weights import Variables
 
 Arrays = Mapping[str, Any]
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from dbiased_jax.reductions import DEVICE_AXIS, share_of_mean
+from dbiased_jax.core.reductions import DEVICE_AXIS, share_of_mean
 
 
 def cross_entropy(

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from dbiased_jax.graphs import BACKGROUND
+from dbiased_jax.core.graphs import BACKGROUND
+from dbiased_jax.core.reductions import share_of_mean
 from dbiased_jax.losses.cross_entropy import cross_entropy
-from dbiased_jax.reductions import share_of_mean
 
 
 class DualLogits(NamedTuple):

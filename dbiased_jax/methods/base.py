@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self, dataclass_transfor
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from dbiased_jax.batch import Pairs
-from dbiased_jax.graphs import SceneGraph
+from dbiased_jax.core.batch import Pairs
+from dbiased_jax.core.graphs import SceneGraph
+from dbiased_jax.core.registry import Registry
 from dbiased_jax.losses.cross_entropy import cross_entropy
 from dbiased_jax.losses.dual_biased import DualLogits
 from dbiased_jax.methods.resampling import Resampling
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.models.scene_graph_model import Relations, SceneGraphModel
-from dbiased_jax.registry import Registry
 
 Terms = dict[str, Float[Array, ""]]
 """This device's share of each term of a loss. Training logs each, and minimises their sum."""

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from dbiased_jax.batch import Pairs
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.batch import Pairs
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.field_types import Detail, Source
+from dbiased_jax.core.reductions import divide, total
 from dbiased_jax.methods.base import METHODS, EarlierRun, Method, Stage, Terms
 from dbiased_jax.models.scene_graph_model import Relations
-from dbiased_jax.reductions import divide, total
-from dbiased_jax.settings import Detail, Source
 
 Tree = Any
 """A list is an internal node and holds its children. Anything else is a leaf: a predicate's id or name."""

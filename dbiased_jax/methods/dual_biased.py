@@ -5,12 +5,12 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Array, Float
 
-from dbiased_jax.batch import Pairs
+from dbiased_jax.core.batch import Pairs
+from dbiased_jax.core.field_types import Weight
+from dbiased_jax.core.reductions import DEVICE_AXIS
 from dbiased_jax.losses.dual_biased import DualLogits, dual_biased_loss
 from dbiased_jax.methods.base import METHODS, Method, Terms
 from dbiased_jax.models.scene_graph_model import Relations, SceneGraphModel
-from dbiased_jax.reductions import DEVICE_AXIS
-from dbiased_jax.settings import Weight
 
 
 @METHODS.register("dbiased")

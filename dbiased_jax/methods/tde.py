@@ -9,9 +9,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dbiased_jax import boxes
-from dbiased_jax.batch import Batch, Pairs
-from dbiased_jax.errors import InputError
+from dbiased_jax.core import boxes
+from dbiased_jax.core.batch import Batch, Pairs
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.losses.dual_biased import DualLogits
 from dbiased_jax.methods.base import METHODS, Method, Terms
 from dbiased_jax.models.encoders.base import ObjectContext
@@ -115,7 +115,8 @@ class TotalDirectEffect(Method):
             raise InputError(
                 "TDE replaces the gated pair network. Choose motifs, vctree or mlp, which have that."
             )
-        return CausalModel(**parts | {"pair_network": CausalPairs(parts["blueprint"])})
+        parts["pair_network"] = CausalPairs(parts["blueprint"])
+        return CausalModel(**parts)
 
     def loss(self, relations: Relations, pairs: Pairs) -> Terms:
         branches = jnp.stack([self.cross_entropy(logits, pairs) for logits in relations.branches])

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Float32
 
-from dbiased_jax import boxes
+from dbiased_jax.core import boxes
 from dbiased_jax.metrics.matching import MIN_IOU, Objects, equal_pairs
 from dbiased_jax.metrics.precision import CandidateLog, coco_ap
 from dbiased_jax.metrics.ranking import positions_in_groups

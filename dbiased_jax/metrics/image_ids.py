@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dbiased_jax import photos
+from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.formats import names
-from dbiased_jax.graphs import SceneGraph
 
 SAME_PATH, SAME_STEM, OTHER_FOLDER = range(3)
 """How well two paths agree, best first. In the first two, one path may have more folders in front."""

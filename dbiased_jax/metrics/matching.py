@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float32, Int, Int64
 
-from dbiased_jax import boxes
-from dbiased_jax.graphs import BACKGROUND, SceneGraph, Vocabulary
+from dbiased_jax.core import boxes
+from dbiased_jax.core.graphs import BACKGROUND, SceneGraph, Vocabulary
 from dbiased_jax.metrics.ranking import PairScores
 
 MIN_IOU = 0.5

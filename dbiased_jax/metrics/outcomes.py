@@ -6,9 +6,9 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float64, Int, Real
 
-from dbiased_jax.graphs import SceneGraph
-from dbiased_jax.metrics.figures import MEAN_OF
+from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.metrics.matching import annotated_pairs, counterparts
+from dbiased_jax.metrics.metric_values import MEAN_OF
 from dbiased_jax.metrics.ranking import PairScores, ranker_for
 from dbiased_jax.metrics.recall import CUTOFFS
 

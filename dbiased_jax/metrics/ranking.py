@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float32, Int, Int32
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.graphs import SceneGraph
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import SceneGraph
 
 
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)

@@ -6,7 +6,7 @@ Taken as further objects, they would let a pair give any number of predicates un
 import numpy as np
 from jaxtyping import Bool, Float32, Int
 
-from dbiased_jax.graphs import SceneGraph
+from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.metrics.ranking import PairScores
 
 Boxes = Float32[np.ndarray, "boxes 4"]

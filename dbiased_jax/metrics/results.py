@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from dbiased_jax import array_files
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.files import array_files
+from dbiased_jax.files.output import open_output
 from dbiased_jax.formats import run_manifest
-from dbiased_jax.formats.output import open_output
 from dbiased_jax.formats.run_manifest import MANIFEST
-from dbiased_jax.metrics.examples import ExampleImage, from_array, to_array
+from dbiased_jax.metrics.example_images import ExampleImage, from_array, to_array
 from dbiased_jax.metrics.frontier import Frontier
 from dbiased_jax.metrics.outcomes import Outcomes
 from dbiased_jax.metrics.scores import Scores, describe_inputs

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float32, Int
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import MAX_BOXES, PROTOCOLS, TASKS, Protocol, SceneGraph, Vocabulary
 from dbiased_jax.formats.repeats import merge
 from dbiased_jax.formats.validation import refuse_fractions
-from dbiased_jax.graphs import MAX_BOXES, PROTOCOLS, TASKS, Protocol, SceneGraph, Vocabulary
-from dbiased_jax.metrics import checks, figures, repeats
+from dbiased_jax.metrics import input_checks, metric_values, repeats
 from dbiased_jax.metrics.detection import DetectionPrecision
 from dbiased_jax.metrics.frontier import BALANCES, Frontier, Point
 from dbiased_jax.metrics.matching import (
@@ -160,15 +160,15 @@ class Scorer:
         if not isinstance(truth, SceneGraph):
             raise InputError(f"the truth must be a SceneGraph, not {type(truth).__name__}")
         try:
-            checks.check_truth(truth, self._vocabulary)
-            checks.check_prediction(prediction, truth, self._vocabulary)
+            input_checks.check_truth(truth, self._vocabulary)
+            input_checks.check_prediction(prediction, truth, self._vocabulary)
             if len(truth.labels) > MAX_BOXES:
                 truth = merge(truth)
             if isinstance(prediction, SceneGraph) and (
                 len(prediction.labels) > MAX_BOXES or repeats.originals(truth, prediction) is not None
             ):
                 prediction = merge(prediction)
-            checks.check_box_counts(truth, prediction)
+            input_checks.check_box_counts(truth, prediction)
             rankings = self._rank(truth, prediction, dialled)
         except InputError as error:
             raise InputError(f"image {truth.id!r}: {error}") from None
@@ -332,21 +332,23 @@ class Scorer:
         return np.zeros(len(codes), bool)
 
     def _metrics(self, precisions: dict[str, np.ndarray]) -> dict[str, float]:
-        metrics = figures.recalls(self._recalls[CONSTRAINED])
-        metrics |= figures.recalls(self._recalls[UNCONSTRAINED], "ng-")
+        metrics = metric_values.recalls(self._recalls[CONSTRAINED])
+        metrics |= metric_values.recalls(self._recalls[UNCONSTRAINED], "ng-")
         if self._pooled:
             for k in CUTOFFS:
                 metrics[f"vg_R@{k}"], metrics[f"vg_ng-R@{k}"] = metrics[f"R@{k}"], metrics.pop(f"ng-R@{k}")
         if ONE_TO_ONE in self._recalls:
-            metrics |= figures.at_cutoffs("R", self._recalls[ONE_TO_ONE].pooled())
-            metrics |= figures.at_cutoffs("phrase-R", self._recalls[PHRASES].pooled())
+            metrics |= metric_values.at_cutoffs("R", self._recalls[ONE_TO_ONE].pooled())
+            metrics |= metric_values.at_cutoffs("phrase-R", self._recalls[PHRASES].pooled())
         if TOP_TWO in self._recalls:
             all_images = self._images + self._images_without_relations
-            metrics |= figures.open_images(self._recalls[TOP_TWO], precisions, self._annotated, all_images)
-        metrics |= figures.trade_offs(metrics)
-        metrics |= figures.group_recalls(self._recalls[CONSTRAINED], self._tail)
+            metrics |= metric_values.open_images(
+                self._recalls[TOP_TWO], precisions, self._annotated, all_images
+            )
+        metrics |= metric_values.trade_offs(metrics)
+        metrics |= metric_values.group_recalls(self._recalls[CONSTRAINED], self._tail)
         if ANNOTATED_PAIRS in self._recalls:
-            metrics |= figures.at_cutoffs("A", self._recalls[ANNOTATED_PAIRS].pooled())
+            metrics |= metric_values.at_cutoffs("A", self._recalls[ANNOTATED_PAIRS].pooled())
         if self._detection:
             metrics["detection_mAP"] = 100 * self._detection.mean()
         return metrics
@@ -355,7 +357,10 @@ class Scorer:
         recalls = self._recalls
         return Frontier(
             tuple(
-                Point(at, figures.frontier_point(recalls[CONSTRAINED, at], recalls.get((self._pooled, at))))
+                Point(
+                    at,
+                    metric_values.frontier_point(recalls[CONSTRAINED, at], recalls.get((self._pooled, at))),
+                )
                 for at in self._balances
             )
         )
@@ -366,8 +371,8 @@ class Scorer:
         return {
             predicate: {
                 "gt_count": int(self._annotated[index]),
-                **figures.at_cutoffs("R", constrained[:, index]),
-                **figures.at_cutoffs("ng-R", unconstrained[:, index]),
+                **metric_values.at_cutoffs("R", constrained[:, index]),
+                **metric_values.at_cutoffs("ng-R", unconstrained[:, index]),
                 **{name: 100 * float(values[index]) for name, values in precisions.items()},
             }
             for index, predicate in enumerate(self._vocabulary.predicates)
@@ -397,7 +402,7 @@ def _sorted_codes(name: str, triplets: np.ndarray | None, vocabulary: Vocabulary
     if triplets is None:
         return None
     triplets = np.asarray(triplets) if len(triplets) else np.zeros((0, 3), np.int32)
-    checks.check_class_triplets(name, triplets, vocabulary)
+    input_checks.check_class_triplets(name, triplets, vocabulary)
     subjects, objects, predicates = triplets.astype(np.int64).T
     return np.sort(class_codes(subjects, objects, predicates, vocabulary))
 

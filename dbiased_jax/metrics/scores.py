@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any
 
-from dbiased_jax.graphs import Protocol
+from dbiased_jax.core.graphs import Protocol
 from dbiased_jax.metrics.frontier import Frontier
 
 CONSTRAINTS = {

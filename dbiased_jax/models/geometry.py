@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from dbiased_jax import boxes
-from dbiased_jax.batch import Batch, Objects, Pairs
+from dbiased_jax.core import boxes
+from dbiased_jax.core.batch import Batch, Objects, Pairs
 
 
 def image_sizes(batch: Batch) -> Float[Array, "objects 2"]:

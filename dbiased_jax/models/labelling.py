@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from dbiased_jax import boxes
-from dbiased_jax.batch import Batch
-from dbiased_jax.graphs import BACKGROUND
+from dbiased_jax.core import boxes
+from dbiased_jax.core.batch import Batch
+from dbiased_jax.core.graphs import BACKGROUND
 
 LATE_NMS_IOU = 0.5
 

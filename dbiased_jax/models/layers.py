@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from dbiased_jax.reductions import divide, total
+from dbiased_jax.core.reductions import divide, total
 
 NORM_EPSILON = 1e-5
 

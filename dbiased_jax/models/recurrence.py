@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dbiased_jax.batch import Batch
+from dbiased_jax.core.batch import Batch
 
 
 class Traversal(NamedTuple):

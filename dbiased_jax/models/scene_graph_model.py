@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dbiased_jax.batch import Batch, Pairs
+from dbiased_jax.core.batch import Batch, Pairs
 from dbiased_jax.losses.dual_biased import DualLogits
 from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dbiased_jax import boxes
-from dbiased_jax.batch import Batch, Pairs
-from dbiased_jax.errors import InputError
+from dbiased_jax.core import boxes
+from dbiased_jax.core.batch import Batch, Pairs
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.geometry import image_sizes, pair_geometry
 from dbiased_jax.models.layers import Linear, join, uniform

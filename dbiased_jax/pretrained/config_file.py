@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 
 
 class ConfigFile:

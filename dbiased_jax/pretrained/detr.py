@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import msgspec
 import safetensors.numpy
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.pretrained import hub
 from dbiased_jax.pretrained.config_file import ConfigFile
 from dbiased_jax.pretrained.resnet import read_resnet
-from dbiased_jax.pretrained.weights import Imported, Params, Weights, stack
+from dbiased_jax.pretrained.tensors import Imported, Params, Weights, stack
 
 PUBLISHED = "facebook/detr-resnet-50"
 

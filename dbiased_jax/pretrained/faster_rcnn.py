@@ -6,11 +6,11 @@ import numpy as np
 from jaxtyping import Float
 
 from dbiased_jax.backbones.pyramid import Pyramid
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import torch_file
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.files import torch_file
 from dbiased_jax.pretrained.config_file import ConfigFile
 from dbiased_jax.pretrained.resnet import measure_stage, read_resnet
-from dbiased_jax.pretrained.weights import Imported, Params, Weights
+from dbiased_jax.pretrained.tensors import Imported, Params, Weights
 
 _SUPPORTED = {
     "INPUT.PIXEL_MEAN": [102.9801, 115.9465, 122.7717],

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.pretrained.config_file import ConfigFile
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"

@@ -1,7 +1,7 @@
 """A ResNet or ResNeXt from tensors with torchvision's names."""
 
 from dbiased_jax.backbones.resnet import ResNet, Stage
-from dbiased_jax.pretrained.weights import Params, Weights, stack
+from dbiased_jax.pretrained.tensors import Params, Weights, stack
 
 
 def read_resnet(

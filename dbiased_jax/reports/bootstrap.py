@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from scipy import special
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.metrics.figures import MEAN_OF
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.metrics.metric_values import MEAN_OF
 from dbiased_jax.metrics.outcomes import Outcomes
 from dbiased_jax.metrics.results import Results
-from dbiased_jax.reports.pooling import check_distinct_seeds, check_same_test, seed_of
+from dbiased_jax.reports.comparability import check_distinct_seeds, check_same_test, seed_of
 
 RESAMPLES = 2000
 _CUTOFFS = (50, 100)

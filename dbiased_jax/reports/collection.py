@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.formats.sweep_layout import LAYOUT_FILE, Layout, TableLayout
 from dbiased_jax.metrics.results import MANIFEST, Results
-from dbiased_jax.reports import pooling
+from dbiased_jax.reports import comparability
 from dbiased_jax.reports.groups import Group, Table
-from dbiased_jax.reports.settings import labels_of, settings_of
+from dbiased_jax.reports.method_labels import labels_of, settings_of
 
 TASK_NAMES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
 
@@ -115,7 +115,7 @@ def _sweep_tables(sweep: Path, layout: TableLayout, reader: _Reader) -> list[Tab
     tables = []
     for task in tasks:
         own = [row for row in rows if (row[0].runs[0].scores.task if row[0].runs else tasks[0]) == task]
-        pooling.check_same_test({name: run for _, runs in own for name, run in runs.items()})
+        comparability.check_same_test({name: run for _, runs in own for name, run in runs.items()})
         title = layout.title if len(tasks) == 1 else f"{layout.title} ({task_name(task)})"
         tables.append(Table(title, tuple(group for group, _ in own)))
     return tables
@@ -125,7 +125,7 @@ def _tables_by_config(runs: dict[str, Results]) -> list[Table]:
     tables = []
     for task in dict.fromkeys(run.scores.task for run in runs.values()):
         own = {name: run for name, run in runs.items() if run.scores.task == task}
-        pooling.check_same_test(own)
+        comparability.check_same_test(own)
         methods: dict[frozenset[tuple[str, str]], dict[str, Results]] = {}
         for name, run in own.items():
             methods.setdefault(frozenset(settings_of(run).items()), {})[name] = run
@@ -141,9 +141,9 @@ def _tables_by_config(runs: dict[str, Results]) -> list[Table]:
 def _group(
     label: str, runs: dict[str, Results], baseline: str | None, missing: tuple[int, ...] = ()
 ) -> Group:
-    pooling.check_same_test(runs)
-    pooling.check_distinct_seeds(runs)
-    return Group(label, tuple(sorted(runs.values(), key=pooling.seed_of)), baseline, missing)
+    comparability.check_same_test(runs)
+    comparability.check_distinct_seeds(runs)
+    return Group(label, tuple(sorted(runs.values(), key=comparability.seed_of)), baseline, missing)
 
 
 def _with_baseline(tables: list[Table], baseline: str, reader: _Reader) -> list[Table]:

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from dbiased_jax.files.text_files import code_point
+
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|$&~#]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 # These would reverse the text around a name, too.
@@ -23,10 +25,6 @@ _LATEX = {
     "'": r"\textquotesingle{}",
     '"': r"\texttt{\char34}",  # The default text font has no straight double quote.
 }
-
-
-def code_point(character: str) -> str:
-    return f"[U+{ord(character):04X}]"
 
 
 def plain(text: str) -> str:

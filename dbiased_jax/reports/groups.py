@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from dbiased_jax.metrics.results import Results
 from dbiased_jax.reports.bootstrap import Difference, compare
-from dbiased_jax.reports.settings import Settings, differing_fields, settings_of
+from dbiased_jax.reports.method_labels import Settings, differing_fields, settings_of
 
 AREA = "Area"
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats.output import open_output
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.files.output import open_output
 from dbiased_jax.reports import escaping, sheets
 from dbiased_jax.reports.collection import Collection
 from dbiased_jax.reports.groups import Table

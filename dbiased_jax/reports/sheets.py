@@ -5,7 +5,7 @@ import dataclasses
 import io
 from collections.abc import Iterable, Sequence
 
-from dbiased_jax.metrics.figures import MEAN_OF
+from dbiased_jax.metrics.metric_values import MEAN_OF
 from dbiased_jax.reports import escaping
 from dbiased_jax.reports.bootstrap import Difference
 from dbiased_jax.reports.collection import task_name

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from dbiased_jax.metrics.figures import MEAN_OF
 from dbiased_jax.metrics.frontier import Frontier
+from dbiased_jax.metrics.metric_values import MEAN_OF
 from dbiased_jax.metrics.recall import CUTOFFS
 from dbiased_jax.metrics.scores import Scores
 

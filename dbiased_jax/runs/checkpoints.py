@@ -13,8 +13,9 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from dbiased_jax import atomic, hosts
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.files import atomic
+from dbiased_jax.runtime import hosts
 
 logger = logging.getLogger(__name__)
 

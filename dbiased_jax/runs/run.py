@@ -12,18 +12,19 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from ml_collections import ConfigDict
 
-from dbiased_jax import array_files, plugins
+from dbiased_jax.batching.model_inputs import Inputs
 from dbiased_jax.config import checks, parts
 from dbiased_jax.config.values import change, paper_config
-from dbiased_jax.datasets.samples import Inputs
+from dbiased_jax.core import plugins
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import Vocabulary
+from dbiased_jax.core.long_tail import tail_mask
 from dbiased_jax.datasets.statistics import Statistics, first_misfit
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import manifests, names, run_manifest, triplet_file, vocabulary_file
-from dbiased_jax.formats.output import open_output
+from dbiased_jax.files import array_files, manifests
+from dbiased_jax.files.output import open_output
+from dbiased_jax.formats import names, run_manifest, triplet_file, vocabulary_file
 from dbiased_jax.formats.run_manifest import MANIFEST
-from dbiased_jax.graphs import Vocabulary
-from dbiased_jax.long_tail import tail_mask
-from dbiased_jax.losses.weights import class_weights
+from dbiased_jax.losses.weighting import class_weights
 from dbiased_jax.methods.base import Method
 from dbiased_jax.models.blueprint import WordVectors
 from dbiased_jax.models.head import FrequencyTable

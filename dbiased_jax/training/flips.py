@@ -5,7 +5,7 @@ import re
 import numpy as np
 from jaxtyping import Int
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.runs.run import Run
 
 # Words whose meaning a mirror changes, in the languages that annotators use most.

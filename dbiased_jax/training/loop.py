@@ -12,14 +12,14 @@ import jax
 import msgspec
 import numpy as np
 
-from dbiased_jax import hosts
-from dbiased_jax.errors import InputError
-from dbiased_jax.jax_runtime import replicate
-from dbiased_jax.progress import progress_bar
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.runs.checkpoints import Checkpoints, check_shapes
-from dbiased_jax.training.board import Board
+from dbiased_jax.runtime import hosts
+from dbiased_jax.runtime.progress import progress_bar
+from dbiased_jax.runtime.replication import replicate
 from dbiased_jax.training.optimizer import Plateau
 from dbiased_jax.training.stopping import StopRequest
+from dbiased_jax.training.tensorboard_log import Board
 
 logger = logging.getLogger(__name__)
 

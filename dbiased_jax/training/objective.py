@@ -5,8 +5,8 @@ import math
 import jax
 import jax.numpy as jnp
 
-from dbiased_jax.batch import Batch
-from dbiased_jax.graphs import BACKGROUND
+from dbiased_jax.core.batch import Batch
+from dbiased_jax.core.graphs import BACKGROUND
 from dbiased_jax.losses.cross_entropy import cross_entropy
 from dbiased_jax.methods.base import Method, Terms
 from dbiased_jax.models.scene_graph_model import Relations, Scene

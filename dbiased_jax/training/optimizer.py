@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
-from dbiased_jax.reductions import divide
+from dbiased_jax.core.reductions import divide
 
 Extras = TypeVar("Extras")
 

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from dbiased_jax import hosts
 from dbiased_jax.config.parts import settings_of
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.errors import InputError
-from dbiased_jax.graphs import SceneGraph
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.evaluation import Evaluation
 from dbiased_jax.methods.base import Method, Stage
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import Variables, load_variables
+from dbiased_jax.runs.stored_weights import Variables, load_variables
+from dbiased_jax.runtime import hosts
 
 logger = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ import jax
 import optax
 from jaxtyping import Array
 
-from dbiased_jax.batch import Batch
-from dbiased_jax.jax_runtime import replicate
+from dbiased_jax.core.batch import Batch
+from dbiased_jax.core.reductions import DEVICE_AXIS, total
 from dbiased_jax.methods.base import Terms
 from dbiased_jax.models.blueprint import WordVectors
-from dbiased_jax.reductions import DEVICE_AXIS, total
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import Variables, initial_variables
+from dbiased_jax.runs.stored_weights import Variables, initial_variables
+from dbiased_jax.runtime.replication import replicate
 from dbiased_jax.training.loop import Clock, Scalars, TrainState, TrainStep
 from dbiased_jax.training.objective import loss_terms
 from dbiased_jax.training.optimizer import learning_rate, make_optimizer, sharpness_aware

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dbiased_jax import hosts
+from dbiased_jax.runtime import hosts
 
 logger = logging.getLogger(__name__)
 

@@ -11,19 +11,19 @@ from typing import NamedTuple
 import jax
 from ml_collections import ConfigDict
 
-from dbiased_jax import hosts
 from dbiased_jax.config import comparison
 from dbiased_jax.config.fields import LENGTH
 from dbiased_jax.config.loading import Request
 from dbiased_jax.config.sweeps import RowConfig, Sweep
 from dbiased_jax.config.values import change, paper_config
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.shards import Shard
 from dbiased_jax.datasets import store
-from dbiased_jax.errors import InputError
 from dbiased_jax.formats.sweep_layout import seed_folder
 from dbiased_jax.metrics.results import Results
 from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.runs import checkpoints
-from dbiased_jax.shards import Shard
+from dbiased_jax.runtime import hosts
 from dbiased_jax.training.train import train
 
 logger = logging.getLogger(__name__)

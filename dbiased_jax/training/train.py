@@ -11,24 +11,25 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from dbiased_jax import hosts
 from dbiased_jax.config.loading import Request
-from dbiased_jax.datasets import generated, store, writer
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.datasets import generated, store
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.errors import InputError
+from dbiased_jax.files.locks import LOCK, sole_writer
 from dbiased_jax.inference.engine import Engine
-from dbiased_jax.locks import LOCK, sole_writer
 from dbiased_jax.metrics.results import METRICS, OUTCOMES
 from dbiased_jax.metrics.scores import Scores
+from dbiased_jax.prepare import writer
 from dbiased_jax.runs import checkpoints
 from dbiased_jax.runs.run import FILES, MANIFEST, Run
-from dbiased_jax.runs.weights import WEIGHTS
-from dbiased_jax.training import settings, team
-from dbiased_jax.training.conclusion import conclude
-from dbiased_jax.training.feed import Feed
+from dbiased_jax.runs.stored_weights import WEIGHTS
+from dbiased_jax.runtime import hosts
+from dbiased_jax.training import host_checks, planning
+from dbiased_jax.training.final_test import conclude
 from dbiased_jax.training.loop import Loop, Schedule
-from dbiased_jax.training.start import begin, resume
+from dbiased_jax.training.run_start import begin, resume
 from dbiased_jax.training.step import make_initializer, make_train_step
+from dbiased_jax.training.training_batches import Feed
 from dbiased_jax.training.validation import LOG_LIKELIHOOD, Validation
 
 logger = logging.getLogger(__name__)
@@ -43,10 +44,10 @@ def train(
     In a job of several hosts, each calls it with the same arguments, and `devices` are those of all hosts.
     """
     devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
-    config, own = request.config, team.own_share(devices)
+    config, own = request.config, host_checks.own_share(devices)
     prepared = _named_data(config, data, workdir)
     with _claimed(workdir) if hosts.is_writer() else contextlib.nullcontext():
-        team.check_folder_is_shared(workdir, LOCK)
+        host_checks.check_folder_is_shared(workdir, LOCK)
         prepared = prepared or _generated_data(config.data.generated_images, workdir / "data")
         # A run that never saved has nothing to protect.
         if _can_resume(workdir):
@@ -54,7 +55,7 @@ def train(
         else:
             checkpoints.Checkpoints(workdir, "best").clear()
             run, state = begin(config, prepared, workdir)
-        logger.info(settings.describe(run, devices))
+        logger.info(planning.describe(run, devices))
         engine = Engine(run, devices[own])
         validates = prepared.has_relations("val") and not run.config.data.train_on_validation
         loop = Loop(_schedule(run.config), workdir, Validation(run, prepared, engine) if validates else None)
@@ -63,7 +64,7 @@ def train(
             raise InputError(
                 f"{workdir} has already done {start:,} steps, more than the {steps:,} asked for."
             )
-        team.check_same_run(run, start)
+        host_checks.check_same_run(run, start)
         if state is None and not loop.stop_reason:
             logger.info("Resuming after step %s.", f"{start:,}")
             state = loop.restore(jax.eval_shape(make_initializer(run), 0))

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from dbiased_jax import boxes, hosts
-from dbiased_jax.datasets.matching import MATCH_IOU
+from dbiased_jax.core import boxes
+from dbiased_jax.core.graphs import SceneGraph
+from dbiased_jax.datasets.detection_matching import MATCH_IOU
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.graphs import SceneGraph
 from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.evaluation import Evaluation
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import Variables
+from dbiased_jax.runs.stored_weights import Variables
+from dbiased_jax.runtime import hosts
 
 LOG_LIKELIHOOD = "log_likelihood"
 """The figure that breaks ties. Recalls reach 100 early on small images, and this one keeps rising."""

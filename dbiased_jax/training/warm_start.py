@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.runs import weights
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.runs import stored_weights
 from dbiased_jax.runs.run import Run
 from dbiased_jax.training.weight_axes import Axis, Meaning, describe_axes
 
@@ -45,7 +45,7 @@ class WarmStart:
         self._folder, self._run = folder, run
         with _naming_the_field():
             self._source = Run.open(folder)
-            self._stored = weights.flatten(weights.load_variables(folder, self._source))
+            self._stored = stored_weights.flatten(stored_weights.load_variables(folder, self._source))
         axes, source_axes = describe_axes(run), describe_axes(self._source)
         self._rows = {
             name: list(map(_shared_rows, axes[name], source_axes[name]))
@@ -55,9 +55,9 @@ class WarmStart:
         smaller = min(_plain_size(axes.values()), _plain_size(source_axes.values()))
         self._refuse_if_pointless(_plain_size(axes[name] for name in self._rows) / smaller)
 
-    def __call__(self, fresh: weights.Variables) -> weights.Variables:
+    def __call__(self, fresh: stored_weights.Variables) -> stored_weights.Variables:
         """`fresh`, with whatever the source can replace."""
-        arrays = {name: np.array(values) for name, values in weights.flatten(fresh).items()}
+        arrays = {name: np.array(values) for name, values in stored_weights.flatten(fresh).items()}
         carried = dict.fromkeys(arrays, 0)
         for name, rows in self._rows.items():
             # Averages' step counts start again, so that the averages follow the new data at once.
@@ -66,7 +66,7 @@ class WarmStart:
                 arrays[name][here] = self._stored[name][there]
                 carried[name] = math.prod(axis.shape[1] for axis in rows)
         self._log({name: (carried[name], arrays[name].size) for name in arrays if name.startswith("params/")})
-        return weights.unflatten(arrays)
+        return stored_weights.unflatten(arrays)
 
     def _refuse_if_pointless(self, share: float) -> None:
         here, there = self._run.fields, self._source.fields

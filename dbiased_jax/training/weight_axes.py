@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dbiased_jax.graphs import Vocabulary
+from dbiased_jax.core.graphs import Vocabulary
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import expected_arrays
+from dbiased_jax.runs.stored_weights import expected_arrays
 
 _OBJECTS, _PREDICATES, _DETECTOR_CLASSES, _CLASS_PAIRS = 101, 103, 107, 97
 _FEATURES = {"features": 109, "pair_features": 113, "feature_map": 127}

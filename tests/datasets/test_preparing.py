@@ -16,12 +16,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dbiased_jax import array_files
-from dbiased_jax.datasets import generated, parts, writer
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import FeatureOrigin
+from dbiased_jax.core.shards import Shard
+from dbiased_jax.datasets import generated
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import FeatureOrigin
-from dbiased_jax.shards import Shard
+from dbiased_jax.files import array_files
+from dbiased_jax.prepare import record_files, writer
 from tests.builders import command, write_lines
 from tests.datasets.test_store import LINES
 
@@ -62,7 +63,7 @@ def staging_of(folder):
 def short_parts():
     """Gives 6 parts for training, 1 for validation and 2 for testing."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parts, "IMAGES_PER_FEATURE_PART", 4)
+        patch.setattr(record_files, "IMAGES_PER_FEATURE_PART", 4)
         yield
 
 
@@ -267,7 +268,7 @@ KILLED_PROGRAM = """
 import os, random, signal, sys
 from pathlib import Path
 from dbiased_jax.datasets import generated, parts, tensorflow_runtime, writer
-from dbiased_jax.shards import Shard
+from dbiased_jax.core.shards import Shard
 
 tensorflow_runtime.tensorflow_datasets().folder_dataset.write_metadata
 parts.IMAGES_PER_FEATURE_PART = 4

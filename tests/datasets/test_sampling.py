@@ -8,17 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dbiased_jax.batching.batch_plan import EMPTY, Plan
+from dbiased_jax.batching.model_inputs import Inputs
+from dbiased_jax.batching.packing import Shape
+from dbiased_jax.batching.pair_sampling import Sampler
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
+from dbiased_jax.core.graphs import Vocabulary, ordered_pairs
 from dbiased_jax.datasets import statistics
 from dbiased_jax.datasets.index import Index
-from dbiased_jax.datasets.packing import Shape
-from dbiased_jax.datasets.plan import EMPTY, Plan
 from dbiased_jax.datasets.records import Example
-from dbiased_jax.datasets.samples import Inputs
-from dbiased_jax.datasets.sampling import Sampler
 from dbiased_jax.datasets.statistics import Statistics
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.graphs import Vocabulary, ordered_pairs
 from dbiased_jax.methods.resampling import Resampling
 from tests.builders import graph_of, random_boxes
 

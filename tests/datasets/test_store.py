@@ -6,12 +6,13 @@ import jax
 import numpy as np
 import pytest
 
-from dbiased_jax.datasets import generated, writer
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.datasets import generated
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.datasets.tensorflow_runtime import tensorflow, tensorflow_datasets
-from dbiased_jax.errors import InputError
-from dbiased_jax.training.feed import Feed
-from dbiased_jax.training.settings import plan_run
+from dbiased_jax.prepare import writer
+from dbiased_jax.runtime.tensorflow_import import tensorflow, tensorflow_datasets
+from dbiased_jax.training.planning import plan_run
+from dbiased_jax.training.training_batches import Feed
 from tests.builders import command, config_of, flags_of, read_examples, write_lines
 
 OBJECTS = [{"label": "cat", "box": [0, 0, 30, 30]}, {"label": "mat", "box": [0, 20, 90, 60]}]

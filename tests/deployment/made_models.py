@@ -5,15 +5,16 @@ import functools
 
 import numpy as np
 
-from dbiased_jax import Predictor, array_files
+from dbiased_jax import Predictor
+from dbiased_jax.batching.model_inputs import Inputs
+from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.datasets import generated
 from dbiased_jax.datasets.records import Example
-from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.statistics import Statistics
-from dbiased_jax.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.inference.predictor import Request
-from dbiased_jax.inference.selection import SCORABLE
-from dbiased_jax.runs import weights
+from dbiased_jax.files import array_files
+from dbiased_jax.predict.graph_selection import SCORABLE
+from dbiased_jax.predict.predictor import Request
+from dbiased_jax.runs import stored_weights
 from dbiased_jax.runs.run import Run
 from tests.builders import config_of, graph_of
 
@@ -59,7 +60,7 @@ def run_of(variants="", rows=None, vocabulary=generated.VOCABULARY, origin=None,
 
 def random_arrays(run, seed=0):
     random, arrays = np.random.default_rng(seed), {}
-    for name, array in weights.expected_arrays(run).items():
+    for name, array in stored_weights.expected_arrays(run).items():
         values = random.normal(size=array.shape)
         if name.endswith(("variance/mean", "scale", "updates")):
             values = 1 + 0.2 * np.abs(values)
@@ -72,7 +73,7 @@ def random_arrays(run, seed=0):
 def save_model(folder, run, arrays=None):
     folder.mkdir()
     run.save(folder)
-    array_files.save(folder / weights.WEIGHTS, arrays or random_arrays(run))
+    array_files.save(folder / stored_weights.WEIGHTS, arrays or random_arrays(run))
     return folder
 
 

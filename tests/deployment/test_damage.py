@@ -15,7 +15,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax import InputError, array_files
+from dbiased_jax import InputError
+from dbiased_jax.files import array_files
 from dbiased_jax.runs.run import Run
 from tests.builders import command
 from tests.deployment.made_models import run_of, save_model

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from dbiased_jax import Predictor
-from dbiased_jax.features import FeatureOrigin
+from dbiased_jax.core.features import FeatureOrigin
 from dbiased_jax.models.encoders.base import ENCODERS
 from tests.builders import command
 from tests.deployment.made_models import (

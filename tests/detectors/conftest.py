@@ -6,8 +6,8 @@ import pytest
 from safetensors.numpy import load_file
 
 from dbiased_jax import photos
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.detectors.loading import load_detector
-from dbiased_jax.errors import InputError
 from tests.conftest import skip_or_fail
 
 

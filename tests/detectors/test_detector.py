@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.detectors.detector import sizes_by_short_side
-from dbiased_jax.errors import InputError
 
 sides = st.integers(1, 60_000)
 

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from dbiased_jax.detectors import pooling
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.detectors import box_pooling
 from dbiased_jax.detectors.loading import load_detector
-from dbiased_jax.errors import InputError
 
 SAMPLE = Path(__file__).parent / "samples/detr"
 CONFIG = json.loads((SAMPLE / "config.json").read_text())
@@ -39,7 +39,7 @@ def test_results_match_transformers(tmp_path, stride):
     assert detector.classes == ("LABEL_0", "LABEL_1")
     assert (detector.identity == load_detector(str(SAMPLE)).identity) == (stride == "late")
     [found] = detector.extract([expected["photo"]], [None])
-    cells = pooling.cover(expected[f"{stride}.encoded"].reshape(3, 4, 8), 32, (100, 70))
+    cells = box_pooling.cover(expected[f"{stride}.encoded"].reshape(3, 4, 8), 32, (100, 70))
     np.testing.assert_allclose(found.feature_map, cells, atol=1e-4)
     logits = expected[f"{stride}.logits"][:, [2, 0, 1]]
     best = (np.exp(logits[:, 1:]).max(axis=1) / np.exp(logits).sum(axis=1)).argmax()

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.detectors.loading import load_detector, reload_detector
-from dbiased_jax.errors import InputError
 from tests.detectors.checkpoints import save
 
 BLOCK = "backbone.body.layer3.7"

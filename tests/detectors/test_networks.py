@@ -7,7 +7,7 @@ import pytest
 
 from dbiased_jax.backbones.pyramid import Pyramid
 from dbiased_jax.backbones.resnet import ResNet, Stage
-from dbiased_jax.detectors import detr, pooling
+from dbiased_jax.detectors import box_pooling, detr
 from dbiased_jax.detectors.faster_rcnn import FasterRcnnNetwork
 from dbiased_jax.detectors.loading import load_detector
 from tests.detectors.test_fine_tuned_detr import SAMPLE
@@ -54,7 +54,7 @@ def test_gradients_reach_every_weight_of_detrs_backbone(part):
 def test_gradients_reach_every_weight_of_a_faster_rcnn():
     def loss(network):
         levels = first_image(network(PIXELS, SIZES))
-        pooled = pooling.roi_align(levels, BODY.strides, network.canvas(SIZES[0]), BOXES)
+        pooled = box_pooling.roi_align(levels, BODY.strides, network.canvas(SIZES[0]), BOXES)
         constant = jax.lax.stop_gradient(levels)  # So the backbone is reached through the boxes alone.
         outputs = network.score_anchors(constant), network.classify(pooled), network.encode(pooled)
         return sum(jnp.sin(values).sum() for values in jax.tree.leaves(outputs))

@@ -4,15 +4,15 @@ import runpy
 import numpy as np
 import pytest
 
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.detectors.detector import DETECTORS
 from dbiased_jax.detectors.loading import load_detector, reload_detector
-from dbiased_jax.errors import InputError
 
 PLUGIN = """
 import flax.linen as nn
 
 from dbiased_jax.detectors.detector import DETECTORS, Detector
-from dbiased_jax.features import ImageFeatures
+from dbiased_jax.core.features import ImageFeatures
 
 
 class Colours(nn.Module):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from dbiased_jax import boxes as box_ops
-from dbiased_jax.features import class_probabilities
+from dbiased_jax.core import boxes as box_ops
+from dbiased_jax.core.features import class_probabilities
 
 pytestmark = pytest.mark.parity
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 
 
 def test_pixel_arrays_are_held_to_the_limit_of_photo_files(rcnn):

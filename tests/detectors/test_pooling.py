@@ -3,11 +3,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax.detectors import pooling
+from dbiased_jax.detectors import box_pooling
 
 CELLS = np.random.default_rng(0).normal(size=(4, 5, 3)).astype(np.float32)
 sizes = st.tuples(st.integers(1, 40), st.integers(1, 32))
-box_average = jax.jit(pooling.box_average)
+box_average = jax.jit(box_pooling.box_average)
 
 
 def with_loud_padding(size):
@@ -24,7 +24,7 @@ def test_cover_averages_equal_parts_of_the_image(size):
     pixels = real.repeat(8, axis=0).repeat(8, axis=1)[:height, :width]
     parts = pixels.repeat(rows, axis=0).repeat(columns, axis=1).reshape(rows, height, columns, width, -1)
     np.testing.assert_allclose(
-        pooling.cover(padded, 8, size), parts.mean(axis=(1, 3), dtype=float), atol=1e-5
+        box_pooling.cover(padded, 8, size), parts.mean(axis=(1, 3), dtype=float), atol=1e-5
     )
 
 

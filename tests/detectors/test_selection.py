@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax import boxes as box_ops
-from dbiased_jax.detectors import selection
+from dbiased_jax.core import boxes as box_ops
+from dbiased_jax.detectors import suppression
 from dbiased_jax.detectors.faster_rcnn import choose_detections
 
 
@@ -14,7 +14,7 @@ def apart(count, classes):
 
 def test_decode_moves_scales_and_caps():
     offsets = np.array([[0, 0, 0, 0], [0.5, -1, np.log(2), 0], [0, 0, 99, 0]])
-    decoded = selection.decode(np.array([0.0, 0, 15, 9]), offsets)
+    decoded = suppression.decode(np.array([0.0, 0, 15, 9]), offsets)
     np.testing.assert_allclose(decoded, [[0, 0, 15, 9], [0, -10, 31, -1], [-492, 0, 507, 9]], atol=1e-9)
 
 
@@ -22,10 +22,10 @@ def test_decode_moves_scales_and_caps():
 def test_a_box_is_kept_exactly_when_no_better_kept_box_covers_it(seed, count, max_iou):
     rng = np.random.default_rng(seed)
     boxes, scores = np.sort(rng.uniform(0, 50, (count, 2, 2)), axis=1).reshape(count, 4), rng.random(count)
-    kept = selection.suppress(boxes, scores, max_iou)
+    kept = suppression.suppress(boxes, scores, max_iou)
     covered = (box_ops.iou(boxes[:, None], boxes[kept]) > max_iou) & (scores[:, None] < scores[kept])
     assert kept.tolist() == [row for row in np.argsort(-scores) if not covered[row].any()]
-    assert selection.suppress(boxes, scores, max_iou, limit=3).tolist() == kept[:3].tolist()
+    assert suppression.suppress(boxes, scores, max_iou, limit=3).tolist() == kept[:3].tolist()
 
 
 def test_a_suppressed_proposal_falls_back_to_its_next_class():

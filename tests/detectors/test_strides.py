@@ -7,9 +7,9 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 from safetensors.numpy import load_file
 
-from dbiased_jax.detectors import pooling
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.detectors import box_pooling
 from dbiased_jax.detectors.loading import load_detector
-from dbiased_jax.errors import InputError
 from tests.detectors.checkpoints import save
 
 
@@ -62,7 +62,7 @@ def test_a_plain_resnet_strides_early(case, resnet_tensors, case_photo, case_sid
     p5 = plain_p5(resnet_tensors, golden["image"], True).transpose(1, 2, 0)
     detector = load_detector(str(save(tmp_path / "model_final.pth", resnet_tensors)), short_side=case_side)
     [found] = detector.extract([case_photo], [None], detect=False)
-    np.testing.assert_allclose(found.feature_map, pooling.cover(p5, 32, (325, 233)), atol=3e-4)
+    np.testing.assert_allclose(found.feature_map, box_pooling.cover(p5, 32, (325, 233)), atol=3e-4)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats.torch_file import read_tensors
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.files.torch_file import read_tensors
 from tests.detectors.checkpoints import tensor_pickle, write_zip
 
 SAMPLES = [Path(__file__).parent / "samples" / name for name in ("legacy.pth", "zip.pth")]

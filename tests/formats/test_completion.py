@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import GraphSet, SceneGraph, Vocabulary
 from dbiased_jax.formats.completion import complete
 from dbiased_jax.formats.summary import summarise
-from dbiased_jax.graphs import GraphSet, SceneGraph, Vocabulary
 
 
 def graph(image_id, split=None, relations=((0, 1, 1),), size=(100, 50), boxes=None):

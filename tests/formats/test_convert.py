@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from dbiased_jax.cli.main import main
-from dbiased_jax.formats.output import open_output
+from dbiased_jax.files.output import open_output
 from tests.formats import samples
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dbiased_jax.formats import decimals
+from dbiased_jax.files import decimals
 
 
 def test_the_digits_are_those_that_numpy_prints():

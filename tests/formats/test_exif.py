@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 
 from dbiased_jax.cli.main import main
-from dbiased_jax.detectors.extraction import PhotoFeatures
-from dbiased_jax.features import ImageFeatures
+from dbiased_jax.core.features import ImageFeatures
 from dbiased_jax.formats import readers
 from dbiased_jax.formats.options import ReadOptions
+from dbiased_jax.prepare.photo_features import PhotoFeatures
 from tests.formats import samples
 from tests.formats.samples import FORMAT_OF
 

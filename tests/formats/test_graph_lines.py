@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import SceneGraph, Vocabulary
 from dbiased_jax.formats import graph_lines
-from dbiased_jax.graphs import SceneGraph, Vocabulary
 from tests.formats import samples
 from tests.formats.samples import HAT, RIDER, line, write_lines
 

@@ -11,27 +11,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from dbiased_jax import array_files, photos
+from dbiased_jax import photos
 from dbiased_jax.cli.main import main
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
+from dbiased_jax.core.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, Vocabulary
 from dbiased_jax.datasets import records
 from dbiased_jax.datasets.feature_checks import check_features
-from dbiased_jax.errors import InputError
-from dbiased_jax.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.formats import (
-    detections,
-    files,
-    graph_lines,
-    manifests,
-    readers,
-    typed_json,
-    validation,
-    vg150,
-    word_vectors,
-)
-from dbiased_jax.formats.json_depth import MAX_DEPTH, count_separators, refuse_deep_nesting
-from dbiased_jax.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, Vocabulary
-from dbiased_jax.inference.predictor import Predictor
-from dbiased_jax.reports import drawing
+from dbiased_jax.drawing import picture
+from dbiased_jax.files import array_files, manifests, text_files, typed_json
+from dbiased_jax.files.json_depth import MAX_DEPTH, count_separators, refuse_deep_nesting
+from dbiased_jax.formats import detections, graph_lines, readers, validation, vg150, word_vectors
+from dbiased_jax.predict.predictor import Predictor
 from tests.formats import samples
 from tests.formats.mutations import get
 from tests.formats.samples import FORMAT_OF, line, write_json, write_lines
@@ -62,7 +53,7 @@ def test_the_docs_state_the_limits():
         MAX_LISTED_BOXES,
         photos.MAX_PIXELS,
         MAX_SIDE,
-        files.MAX_LINE_LENGTH,
+        text_files.MAX_LINE_LENGTH,
         records.MAX_FEATURE_BYTES,
         array_files.MAX_BYTES,
         MAX_DEPTH,
@@ -173,7 +164,7 @@ def test_boxes_in_other_formats(tmp_path, sample, name, lists):
 )
 def test_every_verb_refuses_lines_past_a_limit(tmp_path, monkeypatch, capsys, verb):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(files, "MAX_LINE_LENGTH", 100_000)
+    monkeypatch.setattr(text_files, "MAX_LINE_LENGTH", 100_000)
     write_lines(tmp_path / "GOOD", [line("a", ([PERSON] * 2, [(0, "on", 1)]))])
     for record, message in [
         (line("a", (people(MAX_BOXES + 1), [])), TOO_MANY),
@@ -187,7 +178,7 @@ def test_every_verb_refuses_lines_past_a_limit(tmp_path, monkeypatch, capsys, ve
 
 
 def test_lines_of_every_kind_are_bounded(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_LINE_LENGTH", 50)
+    monkeypatch.setattr(text_files, "MAX_LINE_LENGTH", 50)
     path = tmp_path / "vectors"
     path.write_text(f"{'a' * 48} 1\n")
     assert word_vectors.read(path, []) == ({}, 1)
@@ -254,7 +245,7 @@ def test_a_thin_photo_may_not_pass_the_side_limit(tmp_path):
 def test_pixels_that_no_detector_sees(tmp_path, shape, message):
     pixels, graph_set = np.broadcast_to(np.uint8(0), shape), readers.read(samples.graphs(tmp_path))
     with pytest.raises(InputError, match=message):
-        drawing.draw(graph_set.graphs[0], graph_set.vocabulary, pixels, tmp_path / "a.png")
+        picture.draw(graph_set.graphs[0], graph_set.vocabulary, pixels, tmp_path / "a.png")
     with pytest.raises(InputError, match=message):
         Predictor()(pixels, [{"label": "person", "box": [0, 0, 9, 9]}])
 

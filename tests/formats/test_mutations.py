@@ -16,13 +16,14 @@ import pytest
 from PIL import Image
 
 from dbiased_jax import photos
+from dbiased_jax.batching.model_inputs import Inputs
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import Vocabulary
 from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.records import Example, stored_type
-from dbiased_jax.datasets.samples import Inputs
 from dbiased_jax.datasets.statistics import Statistics
-from dbiased_jax.errors import InputError
 from dbiased_jax.formats import (
     completion,
     detections,
@@ -33,8 +34,7 @@ from dbiased_jax.formats import (
 )
 from dbiased_jax.formats.options import ReadOptions
 from dbiased_jax.formats.summary import summarise
-from dbiased_jax.graphs import Vocabulary
-from dbiased_jax.metrics.files import score_files
+from dbiased_jax.metrics.file_scoring import score_files
 from tests.formats import mutations, samples
 from tests.formats.mutations import change_bytes, change_text
 from tests.formats.samples import FORMAT_OF, write_json

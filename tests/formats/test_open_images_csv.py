@@ -1,6 +1,6 @@
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.formats import readers
 from dbiased_jax.formats.options import ReadOptions
 from tests.formats import samples

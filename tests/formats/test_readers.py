@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import Vocabulary
 from dbiased_jax.formats import graph_lines, readers, vocabulary_file
 from dbiased_jax.formats.options import ReadOptions
-from dbiased_jax.graphs import Vocabulary
 from tests.formats import samples
 from tests.formats.samples import EMPTY, FORMAT_OF, HAT, RIDER, contents
 

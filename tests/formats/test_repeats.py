@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from dbiased_jax.cli.main import main
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import SPLITS
 from dbiased_jax.datasets.feature_files import FeatureFiles
-from dbiased_jax.errors import InputError
 from dbiased_jax.formats import readers, repeats
-from dbiased_jax.graphs import SPLITS
 from tests.formats import samples
 from tests.formats.samples import RIDER, line, write_lines
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import Vocabulary
 from dbiased_jax.formats import detections, graph_lines, readers
 from dbiased_jax.formats.options import ReadOptions
-from dbiased_jax.graphs import Vocabulary
 from tests.formats import samples
 from tests.formats.mutations import get
 from tests.formats.samples import FORMAT_OF, line, write_json, write_lines

@@ -5,10 +5,10 @@ import gzip
 import numpy as np
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import SPLITS, GraphSet, SceneGraph, Vocabulary
 from dbiased_jax.formats import readers
 from dbiased_jax.formats.completion import complete
-from dbiased_jax.graphs import SPLITS, GraphSet, SceneGraph, Vocabulary
 
 VOCABULARY = Vocabulary(("cup", "table", "chair"), ("on",))
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.files.faults import MAX_FAULTS
 from dbiased_jax.formats import readers
-from dbiased_jax.formats.faults import MAX_FAULTS
 from tests.formats import samples
 from tests.formats.mutations import put
 from tests.formats.samples import FORMAT_OF

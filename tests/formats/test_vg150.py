@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.formats import readers, vg150
 from dbiased_jax.formats.options import ReadOptions
 from tests.formats import samples

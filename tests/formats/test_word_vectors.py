@@ -1,6 +1,6 @@
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.formats import word_vectors
 
 CLEAN = "the 0 0\nlight 1 2\ntraffic 3 4\ncat 5 6\n"

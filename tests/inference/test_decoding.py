@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from dbiased_jax import DualLogits, InputError, PairScores, Vocabulary
-from dbiased_jax.datasets.samples import Inputs
+from dbiased_jax.batching.model_inputs import Inputs
+from dbiased_jax.core.graphs import ordered_pairs
 from dbiased_jax.datasets.statistics import Statistics
-from dbiased_jax.graphs import ordered_pairs
 from dbiased_jax.inference.decoding import Decoding
-from dbiased_jax.inference.selection import READABLE, SCORABLE, Selection, drop_weak_objects
+from dbiased_jax.predict.graph_selection import READABLE, SCORABLE, Selection, drop_weak_objects
 from dbiased_jax.runs.run import Run
 from tests.builders import config_of, graph_of
 

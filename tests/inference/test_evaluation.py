@@ -9,18 +9,20 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from dbiased_jax import InputError, Predictor, hosts
-from dbiased_jax.datasets import generated, store, writer
+from dbiased_jax import InputError, Predictor
+from dbiased_jax.datasets import generated, store
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.inference.decoding import Decoding, resolve_balance
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.evaluation import Evaluation, evaluate
-from dbiased_jax.metrics.files import score_files
+from dbiased_jax.metrics.file_scoring import score_files
 from dbiased_jax.metrics.frontier import BALANCES
 from dbiased_jax.metrics.results import FILES, Results
+from dbiased_jax.prepare import writer
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import load_variables
-from dbiased_jax.training.conclusion import conclude
+from dbiased_jax.runs.stored_weights import load_variables
+from dbiased_jax.runtime import hosts
+from dbiased_jax.training.final_test import conclude
 from dbiased_jax.training.loop import Progress
 from tests.builders import command, read_examples, read_lines, train, write_lines
 from tests.metrics import plain

@@ -8,7 +8,7 @@ import json
 import numpy as np
 import pytest
 
-from dbiased_jax.graphs import SceneGraph, Vocabulary
+from dbiased_jax.core.graphs import SceneGraph, Vocabulary
 from dbiased_jax.metrics.ranking import PairScores
 
 CASES = ("vg_predcls", "vg_sgcls", "vg_sgdet", "oi_sgdet")

@@ -5,7 +5,7 @@ from statistics import mean
 
 import numpy as np
 
-from dbiased_jax.graphs import ordered_pairs
+from dbiased_jax.core.graphs import ordered_pairs
 from dbiased_jax.metrics.ranking import PairScores
 from tests.metrics.golden import graph, numbered_vocabulary
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax.errors import InputError
-from dbiased_jax.graphs import MAX_BOXES, MAX_SIDE, ordered_pairs
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import MAX_BOXES, MAX_SIDE, ordered_pairs
 from dbiased_jax.metrics import matching
 from dbiased_jax.metrics import scorer as scorer_module
 from dbiased_jax.metrics.ranking import PairScores

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dbiased_jax.graphs import MAX_BOXES, PROTOCOLS, ordered_pairs
+from dbiased_jax.core.graphs import MAX_BOXES, PROTOCOLS, ordered_pairs
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.metrics.scorer import Scorer
 from tests.metrics import plain

@@ -9,11 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dbiased_jax import array_files
-from dbiased_jax.errors import InputError
-from dbiased_jax.formats import manifests
-from dbiased_jax.graphs import PROTOCOLS, TASKS
-from dbiased_jax.metrics import examples
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import PROTOCOLS, TASKS
+from dbiased_jax.files import array_files, manifests
+from dbiased_jax.metrics import example_images
 from dbiased_jax.metrics.frontier import BALANCES, Frontier, Point
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.metrics.results import FILES, Results
@@ -98,7 +97,7 @@ def test_outcomes_and_examples_of_detected_boxes():
     assert outcomes.ranks.tolist() == [1, 1] + [100] * 6
     assert outcomes.predicted.tolist() == [1, 1, 5] + [0] * 5
     assert outcomes.confusions()[1:3].tolist() == [[2, 2, 0, 0, 0, 0], [1, 0, 0, 0, 0, 1]]
-    shown = examples.describe(truth, prediction, plain.VOCABULARY)
+    shown = example_images.describe(truth, prediction, plain.VOCABULARY)
     assert [dataclasses.astuple(guess) for guess in shown.triplets] == [
         (0, 3, "predicate 2", 0.9, (), "unannotated"),
         (1, 0, "predicate 1", 0.4, (0, 1), "right"),
@@ -120,8 +119,8 @@ def test_the_predicate_on_a_pair_is_kept_however_low_it_ranks():
 def test_examples_are_readable_and_varied():
     images = [[], [1, 2], list(range(1, 10)), *[[1, 1, 2]] * 6, [3, 4, 4], [1, 5, 6, 7]]
     counts, predicates = np.array([len(image) for image in images]), np.concatenate(images[1:])
-    assert examples.choose(counts, predicates) == [3, 4, 5, 6, 9, 10]
-    assert examples.choose(counts[:3], predicates) == [1, 2]
+    assert example_images.choose(counts, predicates) == [3, 4, 5, 6, 9, 10]
+    assert example_images.choose(counts[:3], predicates) == [1, 2]
 
 
 @settings(max_examples=20)
@@ -145,7 +144,7 @@ def write_results(folder, seed=0, protocol="vg"):
     images = random_images(seed, 6)
     scorer = scorer_of(images, frontier=True, protocol=protocol, task="sgcls", caveats=["猫"])
     scores, config = dataclasses.replace(scorer.result(), balance=0.25), {"train.steps": 9, "seed": seed}
-    shown = tuple(examples.describe(*image, plain.VOCABULARY) for image in images)
+    shown = tuple(example_images.describe(*image, plain.VOCABULARY) for image in images)
     results = Results(config, "abc", scores, 6, {"loss/total": [(3, 0.5)]}, scorer.outcomes(), shown)
     manifests.write(folder / "run.json", {"config": config, "data_fingerprint": "abc"})
     results.write(folder)

@@ -215,7 +215,7 @@ def test_an_existing_report_is_kept(score, capsys):
 
 def test_scoring_and_drawing_start_no_framework():
     code = (
-        "import sys, dbiased_jax.cli.score, dbiased_jax.reports.drawing;"
+        "import sys, dbiased_jax.cli.score, dbiased_jax.drawing.picture;"
         "print([name for name in ('jax', 'tensorflow', 'matplotlib') if name in sys.modules])"
     )
     root = Path(__file__).parents[2]

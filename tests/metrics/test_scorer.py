@@ -5,9 +5,9 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.metrics import scorer as scorer_module
-from dbiased_jax.metrics.checks import UNKNOWN
+from dbiased_jax.metrics.input_checks import UNKNOWN
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.metrics.scorer import Scorer
 from tests.metrics import plain

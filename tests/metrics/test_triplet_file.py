@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.graphs import Vocabulary
 from dbiased_jax.formats import triplet_file, vocabulary_file
-from dbiased_jax.graphs import Vocabulary
 
 VOCABULARY = Vocabulary(("horse", "person", "猫"), ("near", "ride"))
 

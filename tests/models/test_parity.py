@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from dbiased_jax.datasets.packing import Shape, pack
-from dbiased_jax.datasets.samples import Inputs, Sample
+from dbiased_jax.batching.model_inputs import Inputs, Sample
+from dbiased_jax.batching.packing import Shape, pack
 from tests.builders import model_of
 from tests.models.reference_weights import Translation
 

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax import boxes
-from dbiased_jax.datasets.packing import Shape
-from dbiased_jax.datasets.samples import Inputs
+from dbiased_jax.batching.model_inputs import Inputs
+from dbiased_jax.batching.packing import Shape
+from dbiased_jax.core import boxes
 from dbiased_jax.models import recurrence
 from dbiased_jax.models.encoders.tree import grow_tree
 from dbiased_jax.models.head import FrequencyTable

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from dbiased_jax.datasets.samples import Inputs
+from dbiased_jax.batching.model_inputs import Inputs
 from tests.builders import batch_of, model_of, sample_of
 
 CLASSES, PREDICATES, WIDTH, HEADS, UNION = 6, 4, 12, 3, 5

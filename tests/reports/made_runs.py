@@ -4,8 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from dbiased_jax.formats import manifests, run_manifest
-from dbiased_jax.metrics.examples import ExampleImage, Guess, NamedBox, Relation
+from dbiased_jax.files import manifests
+from dbiased_jax.formats import run_manifest
+from dbiased_jax.metrics.example_images import ExampleImage, Guess, NamedBox, Relation
 from dbiased_jax.metrics.frontier import Frontier, Point
 from dbiased_jax.metrics.outcomes import MISSED, Outcomes
 from dbiased_jax.metrics.results import MANIFEST, Results

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.reports.bootstrap import compare
 from tests.reports.made_runs import bare_run, outcomes_of, run_of
 

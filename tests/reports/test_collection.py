@@ -1,19 +1,18 @@
 """From folders to tables: grouping, sweeps, refusals and the figures in the cells."""
 
 import csv
-import io
-
 import dataclasses
+import io
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.formats.sweep_layout import Layout, RowLayout, TableLayout
 from dbiased_jax.reports import sheets
 from dbiased_jax.reports.collection import collect
-from dbiased_jax.reports.settings import labels_of
+from dbiased_jax.reports.method_labels import labels_of
 from tests.reports.made_runs import run_of, save
 
 

@@ -15,7 +15,7 @@ from markdown_it import MarkdownIt
 
 from dbiased_jax.cli.main import main
 from dbiased_jax.formats.sweep_layout import Layout, RowLayout, TableLayout
-from dbiased_jax.metrics.examples import Guess, NamedBox, Relation
+from dbiased_jax.metrics.example_images import Guess, NamedBox, Relation
 from dbiased_jax.metrics.frontier import Frontier, Point
 from dbiased_jax.reports import escaping
 from dbiased_jax.reports.groups import Group, Table

@@ -1,6 +1,6 @@
 import numpy as np
 
-from dbiased_jax.graphs import Vocabulary
+from dbiased_jax.core.graphs import Vocabulary
 from dbiased_jax.metrics.scorer import Scorer
 from dbiased_jax.reports.tables import format_scores
 from tests.metrics.golden import graph

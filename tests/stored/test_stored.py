@@ -12,12 +12,12 @@ import pytest
 
 from dbiased_jax.config.checks import choose_decoding
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.datasets.tensorflow_runtime import tensorflow_datasets
 from dbiased_jax.formats import run_manifest
 from dbiased_jax.metrics.results import Results
-from dbiased_jax.reports.settings import settings_of
+from dbiased_jax.reports.method_labels import settings_of
 from dbiased_jax.runs.checkpoints import Checkpoints
 from dbiased_jax.runs.run import Run
+from dbiased_jax.runtime.tensorflow_import import tensorflow_datasets
 from tests.builders import command, flags_of, read_examples, read_lines
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")

@@ -25,11 +25,11 @@ import jax
 import tensorstore
 from tqdm import tqdm
 
-from dbiased_jax import hosts, process_settings
-from dbiased_jax.datasets.tensorflow_runtime import tensorflow
-from dbiased_jax.progress import BarAwareHandler
+from dbiased_jax.runtime import hosts, process_settings
+from dbiased_jax.runtime.progress import BarAwareHandler
+from dbiased_jax.runtime.tensorflow_import import tensorflow
 from dbiased_jax.training import train as _  # noqa: F401
-from dbiased_jax.training.feed import Feed
+from dbiased_jax.training.training_batches import Feed
 from tests.builders import command
 from tests.conftest import skip_or_fail
 

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from dbiased_jax import DualLogits, InputError, PairScores
+from dbiased_jax.core.reductions import DEVICE_AXIS
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.models.scene_graph_model import Relations
-from dbiased_jax.reductions import DEVICE_AXIS
 from dbiased_jax.training.objective import loss_terms
-from dbiased_jax.training.settings import plan_run
+from dbiased_jax.training.planning import plan_run
 from dbiased_jax.training.validation import true_shares
 from tests.builders import command, config_of, graph_of, read_examples, train, write_lines
 

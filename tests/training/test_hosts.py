@@ -10,11 +10,11 @@ import jax
 import numpy as np
 import pytest
 
-from dbiased_jax import hosts
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.datasets import records
-from dbiased_jax.errors import InputError
-from dbiased_jax.training.feed import Feed
-from dbiased_jax.training.settings import plan_run
+from dbiased_jax.runtime import hosts
+from dbiased_jax.training.planning import plan_run
+from dbiased_jax.training.training_batches import Feed
 from tests.builders import config_of
 from tests.test_project import python
 from tests.training.children import free_address
@@ -72,7 +72,7 @@ def test_a_job_that_is_half_described_is_refused(join, values):
 def test_only_a_host_that_works_alone_keeps_compiled_programs(tmp_path, job):
     """Only host 0 would fill its cache, and then skip a compilation in which the others wait for it."""
     program = """
-from dbiased_jax import hosts
+from dbiased_jax.runtime import hosts
 from dbiased_jax.cli.main import main
 hosts.initialize = lambda: None
 main(["evaluate", "--workdir", "missing"])
@@ -87,7 +87,7 @@ print(jax.config.jax_compilation_cache_dir)
 def test_host_0_passes_on_parts_and_failures_among_three():
     program = """
 import socket, sys, threading
-from dbiased_jax.host_links import Links
+from dbiased_jax.runtime.host_links import Links
 host, server = int(sys.argv[1]), socket.socket(fileno=int(sys.argv[2]))
 links = Links.join(server.getsockname(), host) if host else Links.accept(server, 2)
 for size in (0, 1, 1_000_000):
@@ -111,7 +111,7 @@ else:
 def test_arrays_arrive_bit_for_bit_in_a_job_that_the_caller_has_started():
     program = """
 import jax, numpy as np, sys
-from dbiased_jax import hosts
+from dbiased_jax.runtime import hosts
 address, host = sys.argv[1], int(sys.argv[2])
 jax.distributed.initialize(
     address, 2, host, cluster_detection_method="deactivate", coordinator_bind_address=address

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 
 from dbiased_jax.config.loading import Request
-from dbiased_jax.datasets import generated, writer
+from dbiased_jax.core.graphs import TASKS
+from dbiased_jax.datasets import generated
 from dbiased_jax.formats import graph_lines
-from dbiased_jax.graphs import TASKS
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.inference.evaluation import evaluate
 from dbiased_jax.models.encoders.base import ENCODERS
+from dbiased_jax.prepare import writer
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.weights import load_variables
+from dbiased_jax.runs.stored_weights import load_variables
 from dbiased_jax.training.train import train
 from tests.builders import command, config_of, read_examples, read_lines, write_lines
 

@@ -11,14 +11,14 @@ import pytest
 from dbiased_jax import Predictor
 from dbiased_jax.config.defaults import SMALL_NETWORK
 from dbiased_jax.datasets import generated
-from dbiased_jax.datasets.tensorflow_runtime import tensorflow
+from dbiased_jax.files.locks import sole_writer
 from dbiased_jax.formats import graph_lines
-from dbiased_jax.locks import sole_writer
 from dbiased_jax.runs.checkpoints import Checkpoints
 from dbiased_jax.runs.run import Run
+from dbiased_jax.runtime.tensorflow_import import tensorflow
 from dbiased_jax.training import train as training
-from dbiased_jax.training.feed import Feed
 from dbiased_jax.training.step import make_train_step
+from dbiased_jax.training.training_batches import Feed
 from tests.builders import command, random_boxes, read_lines, train, write_lines
 
 

@@ -9,19 +9,19 @@ import optax
 import pytest
 
 from dbiased_jax import DualLogits
-from dbiased_jax.datasets.packing import Shape, pack
-from dbiased_jax.datasets.sampling import Sampler
-from dbiased_jax.jax_runtime import replicate
+from dbiased_jax.batching.packing import Shape, pack
+from dbiased_jax.batching.pair_sampling import Sampler
+from dbiased_jax.core.reductions import DEVICE_AXIS
 from dbiased_jax.models.encoders.base import ENCODERS
 from dbiased_jax.models.scene_graph_model import Relations
-from dbiased_jax.reductions import DEVICE_AXIS
-from dbiased_jax.training import settings
-from dbiased_jax.training.feed import Feed
+from dbiased_jax.runtime.replication import replicate
+from dbiased_jax.training import planning
 from dbiased_jax.training.loop import Clock
 from dbiased_jax.training.objective import loss_terms
 from dbiased_jax.training.optimizer import Plateau, learning_rate, make_optimizer, sharpness_aware
-from dbiased_jax.training.settings import plan_run
+from dbiased_jax.training.planning import plan_run
 from dbiased_jax.training.step import make_initializer, make_train_step
+from dbiased_jax.training.training_batches import Feed
 from tests.builders import batch_of, config_of, read_examples
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -149,7 +149,7 @@ def test_weight_decay_follows_the_steps_of_an_epoch_and_not_those_of_the_run(sce
     def decay(**fields):
         return plan_run(config_of("base", **fields), scenes).config.optimizer.weight_decay
 
-    monkeypatch.setattr(settings, "_DECAY_EPOCH_STEPS", 5)
+    monkeypatch.setattr(planning, "_DECAY_EPOCH_STEPS", 5)
     assert decay(train__batch_size=2, train__steps=20_000) == decay(train__batch_size=2)
     assert decay(train__batch_size=2) == pytest.approx(2 * decay(train__batch_size=1))
     assert decay(train__batch_size=1000) == 0.3

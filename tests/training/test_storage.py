@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dbiased_jax.datasets import pipeline
+from dbiased_jax.batching import pipeline
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.errors import InputError
 from dbiased_jax.runs.checkpoints import CHECKSUMS, Checkpoints
 from tests.test_project import python
 
@@ -95,7 +95,7 @@ def test_a_half_written_compiled_program_is_replaced(tmp_path):
     program = """
 import os, pathlib, sys, warnings
 sys.stderr = sys.stdout
-from dbiased_jax import process_settings
+from dbiased_jax.runtime import process_settings
 process_settings.tune()
 import jax
 

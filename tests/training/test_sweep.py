@@ -8,10 +8,10 @@ import pytest
 
 from dbiased_jax.cli.main import main
 from dbiased_jax.config.sweeps import Sweep
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.shards import Shard
 from dbiased_jax.formats.sweep_layout import Layout
 from dbiased_jax.metrics import results
-from dbiased_jax.shards import Shard
 from dbiased_jax.training import sweep as sweeping
 from dbiased_jax.training.stopping import StopRequest
 

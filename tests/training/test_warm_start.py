@@ -8,12 +8,12 @@ import pytest
 
 from dbiased_jax import InputError
 from dbiased_jax.config.loading import Request
+from dbiased_jax.core.features import FeatureOrigin
+from dbiased_jax.core.graphs import Vocabulary
 from dbiased_jax.datasets.generated import VOCABULARY
-from dbiased_jax.features import FeatureOrigin
-from dbiased_jax.graphs import Vocabulary
-from dbiased_jax.runs import weights
+from dbiased_jax.runs import stored_weights
 from dbiased_jax.runs.run import Run
-from dbiased_jax.training.start import begin, resume
+from dbiased_jax.training.run_start import begin, resume
 from dbiased_jax.training.warm_start import WarmStart
 from tests.builders import command, config_of, flags_of
 from tests.deployment.made_models import (
@@ -38,7 +38,7 @@ def carry(source, run, tmp_path):
     """The source's arrays, the new run's fresh ones, and those that it starts from."""
     stored, fresh = random_arrays(source), random_arrays(run, seed=1)
     warm_start = WarmStart(save_model(tmp_path / "source", source, stored), run)
-    return stored, fresh, weights.flatten(warm_start(weights.unflatten(fresh)))
+    return stored, fresh, stored_weights.flatten(warm_start(stored_weights.unflatten(fresh)))
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_run_starts_from_the_source_and_keeps_a_relative_path(scenes, tmp_path
     source = save_model(tmp_path / "source", run_of(vocabulary=SHUFFLED))
     config = config_of("quickstart", train__warm_start=source)
     run, state = begin(config, scenes, tmp_path / "run")
-    table = weights.flatten(state.variables)[EMBEDDING]
+    table = stored_weights.flatten(state.variables)[EMBEDDING]
     np.testing.assert_array_equal(table[OBJECT_ORDER + 1], random_arrays(Run.open(source))[EMBEDDING][1:])
     assert run.config.train.warm_start == "../source"
 

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, NamedTuple
 import flax.linen as nn
 from jaxtyping import Array, Float, Int
 
-from dbiased_jax.batch import Batch
+from dbiased_jax.core.batch import Batch
+from dbiased_jax.core.registry import Registry
 from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.geometry import box_geometry
 from dbiased_jax.models.layers import Columns, Linear, MaskedBatchNorm
-from dbiased_jax.registry import Registry
 
 POSITION_HIDDEN = 32
 POSITION_WIDTH = 128

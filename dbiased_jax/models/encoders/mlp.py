@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jaxtyping import Array, Float
 
-from dbiased_jax.batch import Batch
+from dbiased_jax.core.batch import Batch
 from dbiased_jax.models.encoders.base import ENCODERS, Encoder, Evidence, ObjectContext
 from dbiased_jax.models.geometry import box_geometry
 from dbiased_jax.models.layers import Columns, Linear

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dbiased_jax import boxes
-from dbiased_jax.batch import Batch
+from dbiased_jax.core import boxes
+from dbiased_jax.core.batch import Batch
 from dbiased_jax.models.encoders.base import ENCODERS, Encoder, Evidence, ObjectContext, Position
 from dbiased_jax.models.layers import Columns, Linear
 from dbiased_jax.models.lstm import LabelDecoder, TwoWayLSTM

@@ -3,14 +3,14 @@
 import flax.linen as nn
 from jaxtyping import Array, Bool, Float
 
-from dbiased_jax.batch import Batch
-from dbiased_jax.errors import InputError
+from dbiased_jax.core.batch import Batch
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.field_types import Detail, Size
 from dbiased_jax.models.attention import AttentionBlock
 from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.encoders.base import ENCODERS, Encoder, Evidence, ObjectContext, Position
 from dbiased_jax.models.geometry import same_image
 from dbiased_jax.models.layers import Columns, Linear
-from dbiased_jax.settings import Detail, Size
 
 
 class _Stack(nn.Module):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dbiased_jax.batch import Batch
+from dbiased_jax.core.batch import Batch
 from dbiased_jax.models.geometry import same_image
 from dbiased_jax.models.labelling import best_in_each_image
 from dbiased_jax.models.recurrence import Traversal, put, reverse_order, take

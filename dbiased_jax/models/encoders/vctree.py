@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
-from dbiased_jax import boxes
-from dbiased_jax.batch import Batch
-from dbiased_jax.errors import InputError
+from dbiased_jax.core import boxes
+from dbiased_jax.core.batch import Batch
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.reductions import share_of_mean
 from dbiased_jax.models.encoders.base import (
     ENCODERS,
     POSITION_WIDTH,
@@ -23,7 +24,6 @@ from dbiased_jax.models.head import FrequencyTable
 from dbiased_jax.models.labelling import best_class
 from dbiased_jax.models.layers import Columns, Linear, MaskedBatchNorm, join, uniform
 from dbiased_jax.models.lstm import LabelDecoder, TwoWayLSTM
-from dbiased_jax.reductions import share_of_mean
 
 _AREA_UNIT = 1024**2
 

@@ -10,11 +10,11 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from dbiased_jax.batch import Batch, Pairs
+from dbiased_jax.core.batch import Batch, Pairs
+from dbiased_jax.core.registry import Registry
 from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.encoders.base import ObjectContext
 from dbiased_jax.models.layers import Linear
-from dbiased_jax.registry import Registry
 
 
 class Roles(NamedTuple):

@@ -4,12 +4,12 @@ from typing import Any
 
 from jaxtyping import Array
 
-from dbiased_jax.batch import Batch, Pairs
+from dbiased_jax.core.batch import Batch, Pairs
+from dbiased_jax.core.field_types import Detail, Size
 from dbiased_jax.models.attention import AttentionBlock
 from dbiased_jax.models.encoders.base import POSITION_WIDTH, ObjectContext
 from dbiased_jax.models.layers import Linear, join
 from dbiased_jax.models.pair_networks.base import PAIR_NETWORKS, PairNetwork, RoleProjection, Roles
-from dbiased_jax.settings import Detail, Size
 
 
 @PAIR_NETWORKS.register("cross_attention")

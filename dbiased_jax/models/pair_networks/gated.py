@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxtyping import Array
 
-from dbiased_jax.batch import Batch, Pairs
+from dbiased_jax.core.batch import Batch, Pairs
 from dbiased_jax.models.attention import FeedForward
 from dbiased_jax.models.encoders.base import ObjectContext
 from dbiased_jax.models.pair_networks.base import (

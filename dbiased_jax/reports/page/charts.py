@@ -16,8 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from dbiased_jax.drawing import fonts
 from dbiased_jax.metrics.frontier import Frontier, Point, position
-from dbiased_jax.reports import lettering
 from dbiased_jax.reports.escaping import plain
 from dbiased_jax.reports.groups import AREA, Group, Spread, Table
 from dbiased_jax.reports.page.panels import STYLES, Style
@@ -125,9 +125,9 @@ class Painter:
         ]
 
     def _strip(self, table: Table, groups: Sequence[Group], names: list[str], length: int) -> Chart:
-        labels = [f"{lettering.shorten(plain(name), 24)} ({table.relation_counts[name]:,})" for name in names]
+        labels = [f"{fonts.shorten(plain(name), 24)} ({table.relation_counts[name]:,})" for name in names]
         # At 45 degrees, a label reaches this far down and to the left.
-        reaches = [0.71 * lettering.text_width(label, _FONT_SIZE) for label in labels]
+        reaches = [0.71 * fonts.text_width(label, _FONT_SIZE) for label in labels]
         below, beside = round(max(reaches)) + 24, max(_LEFT, round(max(reaches[:2])))
         width = min(1140, 120 + 90 * length)
         with self._axes(width, 200 + below, "", "R@100", beside, below) as axes:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dbiased_jax import boxes
-from dbiased_jax.metrics.examples import ExampleImage, NamedBox
+from dbiased_jax.core import boxes
+from dbiased_jax.drawing import fonts, picture
+from dbiased_jax.drawing.fonts import Rectangle
+from dbiased_jax.drawing.graph_layout import Edge, GraphLayout, Link, Size, lay_out
+from dbiased_jax.drawing.label_placement import place_tags
+from dbiased_jax.metrics.example_images import ExampleImage, NamedBox
 from dbiased_jax.metrics.matching import MIN_IOU
-from dbiased_jax.reports import drawing, lettering
+from dbiased_jax.reports.comparability import seed_of
 from dbiased_jax.reports.escaping import plain
-from dbiased_jax.reports.graph_layout import Edge, GraphLayout, Link, Size, lay_out
 from dbiased_jax.reports.groups import Group
-from dbiased_jax.reports.lettering import Rectangle
-from dbiased_jax.reports.pooling import seed_of
-from dbiased_jax.reports.tag_layout import place_tags
 
 FONT_SIZE = 15
 LINE_HEIGHT = 19
@@ -77,7 +77,7 @@ def _example(images: list[ExampleImage], groups: Sequence[Group]) -> Example:
 
     edges = list(dict.fromkeys(pair for statements, _ in graphs for pair in statements))
     nodes = sorted({node for edge in edges for node in edge})
-    names = dict(zip(nodes, drawing.numbered([_name(objects[node].label) for node in nodes]), strict=True))
+    names = dict(zip(nodes, picture.numbered([_name(objects[node].label) for node in nodes]), strict=True))
     contents = [_contents(statements, labels, names, edges) for statements, labels in graphs]
     sizes = [
         _size([content[item][1] for content in contents if item in content])
@@ -162,18 +162,18 @@ def _path(link: Link) -> str:
 
 
 def _arrow(link: Link) -> str:
-    (before, _), (x, y), (length, half_width) = *link.points[-2:], drawing.ARROW
+    (before, _), (x, y), (length, half_width) = *link.points[-2:], picture.ARROW
     return f"M{x:.0f} {y:.0f}l{np.copysign(length, before - x):.0f} {half_width}v{-2 * half_width}z"
 
 
 def _scene(objects: list[NamedBox], names: dict[int, str], size: tuple[int, int] | None) -> Picture:
-    scene_size, frames = drawing.fitted(np.array([one.box for one in objects]), size, _SCENE_LIMITS)
+    scene_size, frames = picture.fitted(np.array([one.box for one in objects]), size, _SCENE_LIMITS)
     sizes = np.array([_size([[name]]) for name in names.values()])
     rectangles = place_tags(frames, sizes, scene_size)
     tags = []
     for name, frame, rectangle in zip(names.values(), frames, map(tuple, rectangles.tolist()), strict=True):
         left, top, right, bottom = frame
-        (x0, y0), (x1, y1) = drawing.leader(rectangle, frame).round().astype(int)
+        (x0, y0), (x1, y1) = picture.leader(rectangle, frame).round().astype(int)
         paths = f"M{left} {top}H{right}V{bottom}H{left}z", f"M{x0} {y0}L{x1} {y1}"
         tags.append(Tag(rectangle, [name], "object", paths))
     width, height = np.max([scene_size, *rectangles[:, 2:]], axis=0).tolist()
@@ -181,10 +181,10 @@ def _scene(objects: list[NamedBox], names: dict[int, str], size: tuple[int, int]
 
 
 def _name(name: str) -> str:
-    return lettering.shorten(plain(name), _NAME_LENGTH)
+    return fonts.shorten(plain(name), _NAME_LENGTH)
 
 
 def _size(texts: list[list[str]]) -> Size:
     """Room for each of the texts."""
-    width = max(lettering.text_width(line, FONT_SIZE) for lines in texts for line in lines)
+    width = max(fonts.text_width(line, FONT_SIZE) for lines in texts for line in lines)
     return width + 16, LINE_HEIGHT * max(map(len, texts)) + 7

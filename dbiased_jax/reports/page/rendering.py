@@ -6,15 +6,15 @@ from collections.abc import Sequence
 import jinja2
 from markupsafe import Markup
 
-from dbiased_jax.metrics.examples import TRIPLETS
+from dbiased_jax.drawing.picture import COLOURS
+from dbiased_jax.metrics.example_images import TRIPLETS
 from dbiased_jax.reports import escaping, sheets
 from dbiased_jax.reports.collection import Collection
-from dbiased_jax.reports.drawing import COLOURS
 from dbiased_jax.reports.groups import Group, Table
+from dbiased_jax.reports.method_labels import differing_fields, labels_of, values_of
 from dbiased_jax.reports.page import charts, examples
 from dbiased_jax.reports.page.confusions import confusions_of
 from dbiased_jax.reports.page.panels import STYLES, panels_of
-from dbiased_jax.reports.settings import differing_fields, labels_of, values_of
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Graphs, boxes, regions, the batch and errors. It knows no other part."""

@@ -1,0 +1,46 @@
+"""Decoding and choosing boxes. The counts depend on the data, so this runs in NumPy."""
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from dbiased_jax.core import boxes as box_ops
+
+_MAX_LOG_GROWTH = float(np.log(1000 / 16))
+
+
+def from_centres(
+    centres: Float[np.ndarray, "*batch 2"], sizes: Float[np.ndarray, "*batch 2"]
+) -> Float[np.ndarray, "*batch 4"]:
+    """The inverse of `boxes.centres` and `boxes.sizes`."""
+    return np.concatenate([centres - sizes / 2, centres + sizes / 2 - 1], axis=-1)
+
+
+def decode(
+    references: Float[np.ndarray, "*#batch 4"], offsets: Float[np.ndarray, "*batch 4"]
+) -> Float[np.ndarray, "*batch 4"]:
+    """Moves boxes by a share of their size, and scales them by an exponential."""
+    sizes = box_ops.sizes(references)
+    growth = np.exp(np.minimum(offsets[..., 2:], _MAX_LOG_GROWTH))
+    return from_centres(box_ops.centres(references) + offsets[..., :2] * sizes, sizes * growth)
+
+
+def best(scores: Float[np.ndarray, " boxes"], limit: int | None = None) -> Int[np.ndarray, " kept"]:
+    """Indices by descending score, the earlier first on ties."""
+    return np.argsort(-scores, kind="stable")[:limit]
+
+
+def suppress(
+    boxes: Float[np.ndarray, "boxes 4"],
+    scores: Float[np.ndarray, " boxes"],
+    max_iou: float,
+    limit: int | None = None,
+) -> Int[np.ndarray, " kept"]:
+    """Greedy non-maximum suppression. Gives indices by descending score."""
+    waiting = best(scores)
+    kept: list[int] = []
+    while len(waiting) and len(kept) != limit:
+        kept.append(waiting[0])
+        with np.errstate(invalid="ignore"):  # Two boxes without area have no IoU, and both stay.
+            covered = box_ops.iou(boxes[waiting[0]], boxes[waiting[1:]]) > max_iou
+        waiting = waiting[1:][~covered]
+    return np.array(kept, np.intp)

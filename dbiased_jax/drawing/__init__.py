@@ -1,0 +1,1 @@
+"""Pictures of a graph beside its photo."""

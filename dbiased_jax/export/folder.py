@@ -1,0 +1,42 @@
+"""Writes a run as a folder to share or deploy, whole or not at all."""
+
+import dataclasses
+import os
+import tempfile
+from pathlib import Path
+
+from dbiased_jax.config import paths
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.export import stablehlo
+from dbiased_jax.files import array_files
+from dbiased_jax.runs import stored_weights
+from dbiased_jax.runs.run import Run
+
+
+def export(workdir: Path, folder: Path, run: Run, max_boxes: int | None) -> None:
+    """Writes `run`, with the weights in `workdir`, and without optimiser state, logs or paths.
+
+    `max_boxes` is the limit of the StableHLO artifact. With None there is no artifact.
+    """
+    refuse_existing(folder)
+    variables = stored_weights.load_variables(workdir, run)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as temporary:
+            staging = Path(temporary, "model")
+            staging.mkdir()
+            dataclasses.replace(run, config=paths.without_paths(run.config, workdir)).save(staging)
+            # Trained weights hardly compress, and trying takes many times as long as writing them.
+            array_files.save(
+                staging / stored_weights.WEIGHTS, stored_weights.flatten(variables), compress=False
+            )
+            if max_boxes is not None:
+                stablehlo.write(staging, run, max_boxes)
+            staging.rename(folder)
+    except OSError as error:
+        raise InputError(f"cannot write {folder}: {error.strerror}. Choose another --out.") from None
+
+
+def refuse_existing(folder: Path) -> None:
+    if os.path.lexists(folder):
+        raise InputError(f"{folder} exists. Choose another --out, or remove it.")

@@ -1,0 +1,160 @@
+"""The `jax.export` artifact, which runs without this package, and the JSON file that describes it.
+
+The weights are its first argument. As constants they would be stored twice, and copied into each compilation.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from dbiased_jax.files import manifests
+from dbiased_jax.inference.decoding import Decoding
+from dbiased_jax.inference.single_image import Arrays, pair_rows, score_image
+from dbiased_jax.runs import stored_weights
+from dbiased_jax.runs.run import Run
+
+PROGRAM = "model.stablehlo"
+MANIFEST = "model.json"
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+_INPUTS = {
+    "count": "How many boxes there are. Later rows are padding, as are pair rows after count * (count - 1).",
+    "image_size": "The photo's width and height.",
+    "boxes": "x1, y1, x2, y2 in the photo's pixels, both ends included.",
+    "labels": "Each box's position in object_names, from 1.",
+    "features": "The detector's features of each box.",
+    "logits": "The detector's logits of each box: background, then its classes.",
+    "class_boxes": "Each box as the detector refined it for each class.",
+    "pair_features": "The features of each pair, in the order of the output pairs.",
+    "feature_map": "The detector's map, of equal cells that together cover exactly the photo.",
+}
+_OUTPUTS = {
+    "valid": "False if an input value is out of range. Scores and probabilities are then NaN.",
+    "boxes": "The final boxes, in the photo's pixels.",
+    "labels": "Each box's position in object_names.",
+    "scores": "The probability of each label.",
+    "pairs": "Subject and object index of every ordered pair: (0, 1), (0, 2), ..., (1, 0), (1, 2), ...",
+    "probabilities": "Each pair's score for each of predicate_names, decoded as the run does.",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Array:
+    dtype: str
+    shape: list[int | str]
+    meaning: str
+
+
+@dataclasses.dataclass(frozen=True)
+class _Manifest:
+    jax_version: str
+    platforms: tuple[str, ...]
+    sha256: dict[str, str]
+    task: str
+    max_boxes: int
+    balance: float | None
+    inputs: dict[str, _Array]
+    outputs: dict[str, _Array]
+    object_names: tuple[str, ...]
+    predicate_names: tuple[str, ...]
+    detector: dict[str, Any] | None
+    logit_names: tuple[str, ...] | None
+
+
+def write(folder: Path, run: Run, max_boxes: int) -> None:
+    """Adds the artifact to a folder that holds the run's weights."""
+    if run.config.task == "sgdet":
+        # The predictor would drop the weakest of any more.
+        max_boxes = min(max_boxes, run.inputs.max_detections or max_boxes)
+    # A symbolic length is at least 1, and an image may have no box.
+    rows, *cells = jax.export.symbolic_shape(
+        "boxes_plus_one - 1, rows, columns", constraints=[f"boxes_plus_one <= {max_boxes + 1}"]
+    )
+    axis_names = {str(rows): "boxes", str(pair_rows(rows)): "boxes * (boxes - 1)"}
+
+    def score(arrays: Arrays, image: Arrays) -> Arrays:
+        return score_image(run, max_boxes, stored_weights.unflatten(arrays), image)
+
+    def described(arrays: Arrays, meanings: dict[str, str]) -> dict[str, _Array]:
+        def shape(name: str) -> list[int | str]:
+            return [
+                axis if isinstance(axis, int) else axis_names.get(str(axis), str(axis))
+                for axis in arrays[name].shape
+            ]
+
+        return {
+            name: _Array(str(arrays[name].dtype), shape(name), meaning)
+            for name, meaning in meanings.items()
+            if name in arrays
+        }
+
+    inputs = _input_types(run, rows, cells)
+    with _without_source_paths():
+        exported = jax.export.export(jax.jit(score), platforms=PLATFORMS)(
+            stored_weights.expected_arrays(run), inputs
+        )
+    (folder / PROGRAM).write_bytes(exported.serialize())
+    logit_names = run.inputs.logit_names
+    manifest = _Manifest(
+        jax_version=jax.__version__,
+        platforms=PLATFORMS,
+        sha256={name: _digest(folder / name) for name in (PROGRAM, stored_weights.WEIGHTS)},
+        task=run.config.task,
+        max_boxes=max_boxes,
+        balance=Decoding.of(run).balance,
+        inputs=described(inputs, _INPUTS),
+        outputs=described(jax.tree.unflatten(exported.out_tree, exported.out_avals), _OUTPUTS),
+        object_names=_with_background(run.vocabulary.objects),
+        predicate_names=_with_background(run.vocabulary.predicates),
+        detector=run.inputs.origin.detector,
+        logit_names=logit_names and _with_background(logit_names),
+    )
+    manifests.write(folder / MANIFEST, manifest)
+
+
+def _input_types(run: Run, rows: Any, cells: list[Any]) -> dict[str, jax.ShapeDtypeStruct]:
+    integers: dict[str, tuple[Any, ...]] = {"count": (), "image_size": (2,)}
+    if run.config.task == "predcls":
+        integers["labels"] = (rows,)
+    leading_axes = {
+        **dict.fromkeys(("features", "logits", "class_boxes"), (rows,)),
+        "pair_features": (pair_rows(rows),),
+        "feature_map": cells,
+    }
+    floats = {"boxes": (rows, 4)} | {
+        role: (*axes, *row_shape)
+        for role, axes in leading_axes.items()
+        if (row_shape := run.inputs.row_shape(role))
+    }
+    return {
+        name: jax.ShapeDtypeStruct(shape, dtype)
+        for shapes, dtype in ((integers, np.int32), (floats, np.float32))
+        for name, shape in shapes.items()
+    }
+
+
+@contextlib.contextmanager
+def _without_source_paths() -> Iterator[None]:
+    """JAX would note the files and lines behind each operation."""
+    option = "jax_traceback_in_locations_limit"
+    before = jax.config.values[option]
+    jax.config.update(option, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _with_background(names: tuple[str, ...]) -> tuple[str, ...]:
+    return "__background__", *names

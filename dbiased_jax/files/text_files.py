@@ -1,0 +1,101 @@
+"""Finds and opens the files of a source."""
+
+import contextlib
+import itertools
+import mimetypes
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.photos import is_photo
+
+MAX_LINE_LENGTH = 100_000_000
+"""In characters: room for a graph line with a scored relation on every pair of MAX_BOXES boxes."""
+OTHER_FORMATS = "Annotations in another format can be read with `dbiased convert --format`."
+"""Names its command, as `predict` and `score` read files too, and lack the option."""
+
+
+@contextlib.contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: {_why_no_text(path, error)}") from None
+    except MemoryError:
+        raise InputError(
+            f"{path}: too large for the free memory. Split it, or ask for more memory."
+        ) from None
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file.") from None
+    except IsADirectoryError:
+        raise InputError(
+            f"{path}: a folder, where a file is expected. Name the file. {OTHER_FORMATS}"
+        ) from None
+
+
+def _why_no_text(path: Path, error: UnicodeDecodeError) -> str:
+    kind = (mimetypes.guess_type(path)[0] or "").partition("/")[0]
+    if is_photo(path):
+        return "a photo, where a text file is expected. Name the file with the annotations or names instead."
+    if kind == "image":
+        return "a photo of a kind that is not read. For `dbiased predict`, save it as JPEG or PNG."
+    if kind == "video":
+        return (
+            "a video, which is not read. For `dbiased predict`, save its frames as photos: "
+            "`ffmpeg -i VIDEO FOLDER/%06d.jpg`."
+        )
+    return (
+        f"not UTF-8 text (byte {error.object[error.start]:#04x}). "
+        f"Unpack it if it is an archive, or save it as UTF-8 if it is text. {OTHER_FORMATS}"
+    )
+
+
+def lines(file: TextIO) -> Iterator[str]:
+    """Like iterating over the file, which would read a line of any length into memory."""
+    for number in itertools.count(1):
+        if not (text := file.readline(MAX_LINE_LENGTH + 1)):
+            return
+        if len(text) > MAX_LINE_LENGTH and not text.endswith("\n"):
+            raise InputError(
+                f"{file.name}, line {number}: longer than the limit of {MAX_LINE_LENGTH:,} characters. "
+                "Write one record per line, and for an image only its best relations."
+            )
+        yield text
+
+
+def folder_of(source: Path) -> Path:
+    """Where the companion files of a source lie."""
+    return source if source.is_dir() else source.parent
+
+
+def find(source: Path, *patterns: str, unless: str | None = None) -> list[Path]:
+    """The source itself if it is a file; else its files that match the first pattern to match any.
+
+    Files with `unless` in their name are passed over.
+    """
+    if not source.is_dir():
+        return [source]
+    for pattern in patterns:
+        # Archives made on macOS hold a hidden "._" twin of every file.
+        visible = (path for path in source.glob(pattern) if not path.name.startswith("."))
+        if found := sorted(path for path in visible if unless is None or unless not in path.name):
+            return found
+    return []
+
+
+def require(source: Path, *patterns: str, unless: str | None = None) -> list[Path]:
+    if found := find(source, *patterns, unless=unless):
+        return found
+    raise InputError(f"{source}: holds no {' or '.join(patterns)}. Check the folder and --format.")
+
+
+def file_stamp(path: Path) -> bytes:
+    """Changes when the file does."""
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns}".encode()
+
+
+def code_point(character: str) -> str:
+    return f"[U+{ord(character):04X}]"

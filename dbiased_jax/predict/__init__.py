@@ -1,0 +1,1 @@
+"""The predictor: from photos or boxes to graphs."""

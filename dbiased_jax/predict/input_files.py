@@ -1,0 +1,153 @@
+"""Predicts for files: photos, folders of photos, and graph lines."""
+
+import collections
+import logging
+import mimetypes
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+
+from dbiased_jax import photos
+from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import ImageFeatures
+from dbiased_jax.core.graphs import SceneGraph
+from dbiased_jax.datasets.feature_checks import check_features
+from dbiased_jax.datasets.feature_files import FeatureFiles
+from dbiased_jax.datasets.records import Example
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.formats import graph_lines
+from dbiased_jax.formats.photo_folder import PhotoFolder
+from dbiased_jax.formats.validation import refuse_fractions
+from dbiased_jax.predict.model_input import box_outside
+from dbiased_jax.predict.predictor import Predictor, Request, photo_id
+
+logger = logging.getLogger(__name__)
+
+Job = tuple[SceneGraph | str, Path | None]
+"""The given boxes or the photo's id, and the photo's path."""
+
+# Python's own table of media types lacks these, unless the system adds them.
+_MORE_VIDEOS = (".flv", ".m2ts", ".m4v", ".mkv", ".mts", ".ogv", ".wmv")
+
+
+class InputFiles:
+    """Lists and checks all inputs at once, so that a bad line is found before any slow work."""
+
+    def __init__(
+        self, predictor: Predictor, paths: Sequence[Path], photo_folder: Path | None, features: Path | None
+    ) -> None:
+        self._predictor, self._features_folder = predictor, features
+        self._photos = PhotoFolder(photo_folder) if photo_folder else None
+        self.skipped: collections.Counter[str] = collections.Counter()
+        """What the folders hold beside photos, by kind."""
+        self.jobs = [job for path in paths for job in self._jobs(path, is_alone=len(paths) == 1)]
+        self.ids = [source if isinstance(source, str) else source.id for source, _ in self.jobs]
+        self.failures = 0
+        seen: set[str] = set()
+        for image_id in self.ids:
+            if image_id in seen:
+                raise InputError(f"the image {image_id!r} is given twice. Name each input once.")
+            seen.add(image_id)
+        self._features = None
+        if features:
+            self._features = FeatureFiles(
+                features, [given for given, _ in self.jobs if not isinstance(given, str)]
+            )
+
+    def requests(self) -> Iterator[Request]:
+        """A photo that cannot be read, or does not fit its line, is named and counted in `failures`."""
+        for source, path in self.jobs:
+            try:
+                pixels = None if path is None else self._pixels(source, path)
+            except InputError as error:
+                logger.error("Skipped: %s", error)
+                self.failures += 1
+                continue
+            if isinstance(source, str):
+                assert pixels is not None
+                yield Request(self._predictor.perception.of_photo(source, pixels), photo=path)
+            elif self._features:
+                yield Request(self._imported(source, self._features, pixels), source, path)
+            else:
+                yield self._predictor.request(source, pixels)._replace(photo=path)
+
+    def _pixels(self, source: SceneGraph | str, path: Path) -> photos.Photo:
+        if isinstance(source, str):
+            return photos.load(path)
+        pixels = photos.load(path, source.ignore_exif)
+        self._predictor.perception.framed(source, pixels)
+        return pixels
+
+    def _imported(self, graph: SceneGraph, files: FeatureFiles, pixels: photos.Photo | None) -> Example:
+        arrays, wanted = next(files.features([graph])).arrays(), self._predictor.run.inputs.row_shapes
+        features = ImageFeatures(**{field: values for field, values in arrays.items() if field in wanted})
+        example = Example(self._predictor.perception.framed(graph, pixels), features)
+        check_features(example, files.origin, None, files.where(graph))
+        self._predictor.run.inputs.check(example.features.row_shapes(), files.origin, files.where(graph))
+        return example
+
+    def _jobs(self, path: Path, is_alone: bool) -> Iterator[Job]:
+        if path.is_dir():
+            found, skipped = photos.survey(path)
+            if not found:
+                others = f", only {listing(skipped)}" if skipped else ""
+                raise InputError(f"{path} holds no photos{others}. Photos end in {photos.EXTENSION_LIST}.")
+            self.skipped += skipped
+            yield from ((photo_id(photo.relative_to(path) if is_alone else photo), photo) for photo in found)
+        elif photos.is_photo(path):
+            yield photo_id(path), path
+        else:
+            _refuse_other_media(path)
+            yield from ((graph, self._photo_of(graph)) for graph in self._graphs(path))
+
+    def _graphs(self, path: Path) -> list[SceneGraph]:
+        predictor = self._predictor
+        # With feature files, SGDet takes its boxes from those, and the lines only name the images.
+        ignores_labels = predictor.on_unknown or (
+            self._features_folder and predictor.run.config.task == "sgdet"
+        )
+        vocabulary = predictor.perception.given_vocabulary
+        lines = graph_lines.stream(path, vocabulary, objects_only=True, ignore_labels=bool(ignores_labels))
+        if not (graphs := list(lines)):
+            raise InputError(f"{path} holds no images.")
+        refuse_fractions(graphs, path)
+        with Faults() as faults:
+            for graph in graphs:
+                if graph.size and (problem := box_outside(graph, graph.size)):
+                    faults.add(f"{path}, image {graph.id!r}", problem)
+        return graphs
+
+    def _photo_of(self, graph: SceneGraph) -> Path | None:
+        if self._photos is None:
+            return None
+        name = graph.photo or graph.id
+        return self._photos.root / (self._photos.find(name, graph.split) or name)
+
+
+def _refuse_other_media(path: Path) -> None:
+    kind = (mimetypes.guess_type(path.name)[0] or "").partition("/")[0]
+    if kind == "video" or path.suffix.lower() in _MORE_VIDEOS:
+        raise InputError(
+            f"{path} is a video, and only photos are read. Save its frames in a folder, "
+            "for example with `ffmpeg -i VIDEO -vf fps=1 FOLDER/%05d.jpg`, and give that folder."
+        )
+    if kind == "image":
+        raise InputError(f"{path} is a picture in a format that is not read. Save it as JPEG or PNG.")
+
+
+def listing(counts: collections.Counter[str]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.most_common())
+
+
+def drawing_paths(ids: Sequence[str], folder: Path, overwrite: bool) -> dict[str, Path]:
+    """A PNG directly in `folder` for each image. An id never decides more than the file's name."""
+    paths: dict[str, Path] = {}
+    uses: dict[str, int] = {}
+    for image_id in ids:
+        name = PurePosixPath(image_id.replace("\\", "/")).name
+        stem = PurePosixPath(name).stem if photos.is_photo(name) else name
+        stem = "".join(c if c.isalnum() or c in "-_ " else "_" for c in stem)[:60] or "image"
+        uses[stem.casefold()] = use = uses.get(stem.casefold(), 0) + 1
+        paths[image_id] = folder / (f"{stem}.png" if use == 1 else f"{stem}.{use}.png")
+    if not overwrite and (taken := next((path for path in paths.values() if path.exists()), None)):
+        raise InputError(f"{taken} exists. Choose another --draw folder, or pass --overwrite.")
+    return paths

@@ -1,0 +1,1 @@
+"""Fills a prepared set with annotations and features, resumably and in shards."""
