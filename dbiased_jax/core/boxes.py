@@ -7,11 +7,15 @@ Leading axes broadcast: `iou(a[:, None], b[None])` compares all with all.
 
 from typing import Any
 
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 # Any array with `__array_namespace__`; naming jax.Array here would import JAX.
 AnyArray = Any
 Boxes = Float[AnyArray, "*batch 4"]
+
+_LARGEST_FRACTION = 1.5
+"""Detectors' boxes reach past the border."""
+_TINY_SIDE = 8
 
 
 def sizes(boxes: Boxes) -> Float[AnyArray, "*batch 2"]:
@@ -61,3 +65,17 @@ def mirror(boxes: Boxes, width: float) -> Boxes:
     """The boxes of the horizontally flipped image."""
     x1, y1, x2, y2 = (boxes[..., side] for side in range(4))
     return boxes.__array_namespace__().stack([width - 1 - x2, y1, width - 1 - x1, y2], axis=-1)
+
+
+def are_fractions(boxes: Boxes, size: Any = None, may_be_specks: Any = False) -> Bool[AnyArray, ""]:
+    """Whether one image's boxes, of which there is at least one, seem to be fractions of it and not pixels.
+
+    `size` is its width and height, if known. With `may_be_specks`, whole numbers are honest boxes of a pixel
+    or two; without, they are rounded fractions.
+    """
+    xp = boxes.__array_namespace__()
+    side = xp.asarray(0 if size is None else size).max()
+    # A stated size of 1 × 1 is the unit square of fractions, not a tiny image.
+    is_tiny = (side > 1) & (side <= _TINY_SIDE)
+    are_specks = (boxes == xp.floor(boxes)).all() & may_be_specks
+    return (boxes.max() < _LARGEST_FRACTION) & ~is_tiny & ~are_specks
