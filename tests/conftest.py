@@ -68,3 +68,17 @@ def finished(tmp_path_factory):
 @pytest.fixture
 def copied(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "moved")
+
+
+def forget_plugins():
+    from dbiased_jax.config import parts
+
+    for registry in parts.REGISTRIES:
+        for name in [name for name in registry if not registry.is_built_in(name)]:
+            del registry._parts[name]
+
+
+@pytest.fixture
+def own_registries():
+    yield
+    forget_plugins()

@@ -11,12 +11,14 @@ import contextlib
 import io
 import json
 import re
+import runpy
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
 
+from dbiased_jax import load_plugin
 from dbiased_jax.cli.main import main, parse
 from dbiased_jax.config import loading
 from dbiased_jax.config.sweeps import Sweep
@@ -28,7 +30,7 @@ from tests.detectors.conftest import detr  # noqa: F401 (Skips or fails without 
 from tests.doc_pages import PAGES, ROOT
 from tests.doc_stand_ins import StandIns
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("quick_compilation", "own_registries")
 
 NOT_RUN = re.compile(r"(make|pip|git clone|cd|source|pytest|export DBIASED_\S+|python -m benchmarks\S*)( |$)")
 LAUNCHER = re.compile(r"(sbatch|srun|gcloud|DBIASED_\w+=\S*) ")
@@ -101,7 +103,7 @@ class Reader:
         elif language == "json":
             json.loads(text)
         else:
-            assert language == "text", f"cannot classify a block in {language!r}"
+            assert language in ("text", "bibtex"), f"cannot classify a block in {language!r}"
 
     def _needs_outside_data(self, names):
         return any(OUTSIDE_DATA.match(name) or name in self._never_made for name in names)
@@ -133,6 +135,8 @@ class Reader:
 
     def _dbiased(self, words):
         arguments = parse(words)
+        for path in arguments.plugin:
+            load_plugin(path)
         configs = configs_of(arguments)
         read, written = paths_of(arguments, configs)
         if self._needs_outside_data(read):
@@ -217,3 +221,9 @@ def test_the_readmes_commands_give_the_held_out_figures(reader):
     )
     assert scored["images"] == tested["images"] < len(unsplit)
     assert scored["metrics"]["Mean"] == pytest.approx(tested["metrics"]["Mean"])
+
+
+def test_the_readme_shows_what_its_example_prints(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(ROOT / "examples/first_graph.py"))
+    assert next(doc_pages.blocks("README.md")) == ("text", capsys.readouterr().out)

@@ -12,7 +12,6 @@ import pytest
 from dbiased_jax import InputError, Predictor, load_plugin
 from dbiased_jax.batching.packing import Shape, pack
 from dbiased_jax.batching.pair_sampling import Sampler
-from dbiased_jax.config import parts
 from dbiased_jax.inference.forward import forward
 from dbiased_jax.methods.base import METHODS
 from dbiased_jax.methods.dual_biased import DualBiased
@@ -24,23 +23,12 @@ from dbiased_jax.training.loop import Loop, Schedule, TrainState
 from dbiased_jax.training.objective import loss_terms
 from dbiased_jax.training.planning import plan_run
 from tests.builders import batch_of, command, config_of, flags_of, read_examples, train
+from tests.conftest import forget_plugins
 
 pytestmark = pytest.mark.usefixtures("quick_compilation", "own_registries")
 
 PLUGIN = Path(__file__).parents[1] / "examples/plugin.py"
 SHAPE = Shape(5, 64, 512, 6, 8)
-
-
-def forget_plugins():
-    for registry in parts.REGISTRIES:
-        for name in [name for name in registry if not registry.is_built_in(name)]:
-            del registry._parts[name]
-
-
-@pytest.fixture
-def own_registries():
-    yield
-    forget_plugins()
 
 
 def test_a_run_names_its_plug_in_and_never_runs_it_unasked(scenes, tmp_path, capsys):

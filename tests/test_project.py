@@ -2,6 +2,7 @@
 
 import ast
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +14,11 @@ from dbiased_jax.cli.main import VERBS
 
 ROOT = Path(__file__).parents[1]
 # A part imports only from parts before it.
-LAYERS = """version core photos files runtime formats metrics losses models methods backbones pretrained detectors
-    datasets prepare batching config runs inference drawing predict export training reports cli""".split()  # noqa: SIM905
+LAYERS = [
+    *("version", "core", "photos", "files", "runtime", "formats", "metrics", "losses", "models", "methods"),
+    *("backbones", "pretrained", "detectors", "datasets", "prepare", "batching", "config", "runs"),
+    *("inference", "drawing", "predict", "export", "training", "reports", "cli"),
+]
 READS_FILES = {"files", "formats"}
 FORBIDDEN = {
     "losses": READS_FILES,
@@ -60,7 +64,10 @@ print(dbiased_jax.Predictor()(objects=objects)["relations"][0]["predicate"])
     assert python("-c", program, cwd=ROOT).strip() == "wear"
 
 
-def test_the_wheel_trains_and_predicts_outside_the_checkout(tmp_path):
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Runs the `dbiased` of a wheel, outside the checkout."""
+    tmp_path = tmp_path_factory.mktemp("wheel")
     python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     python(
         "-m",
@@ -79,10 +86,22 @@ def test_the_wheel_trains_and_predicts_outside_the_checkout(tmp_path):
     assert python("-c", "import dbiased_jax; print(dbiased_jax.__file__)", **options).startswith(
         str(tmp_path)
     )
-    script = tmp_path / "site/bin/dbiased"
-    assert "Mean" in python(script, "train", "--config", "quickstart", "--config.train.steps=20", **options)
+    return lambda line, folder: python(
+        tmp_path / "site/bin/dbiased", *line.split(), **options | {"cwd": folder}
+    )
+
+
+def test_the_wheel_trains_and_predicts_with_a_plug_in(installed, tmp_path):
+    plugin = shutil.copy(ROOT / "examples/plugin.py", tmp_path)
+    assert len(Path(plugin).read_text(encoding="utf-8").splitlines()) < 80
     (tmp_path / "in.jsonl").write_text('{"id": 1, "objects": [{"label": "sky", "box": [0, 0, 9, 9]}]}')
-    assert '"label":"sky"' in python(script, "predict", "in.jsonl", **options)
+    assert '"label":"sky"' in installed("predict in.jsonl", tmp_path)
+
+    short = "--config.train.steps=4 --config.train.validate_every=4 --config.data.generated_images=30"
+    assert "Mean" in installed(f"train --config plugin.py --workdir run {short}", tmp_path)
+    installed("export --workdir run --out model --no-stablehlo --plugin plugin.py", tmp_path)
+    (tmp_path / "in.jsonl").write_text('{"id": 1, "objects": [{"label": "cat", "box": [0, 0, 9, 9]}]}')
+    assert '"label":"cat"' in installed("predict in.jsonl --workdir model --plugin plugin.py", tmp_path)
 
 
 def test_the_docs_tables_are_those_of_the_stored_results():
