@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dbiased_jax.core.boxes import are_fractions
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import FeatureOrigin
 from dbiased_jax.core.graphs import MAX_BOXES, MAX_SIDE
@@ -25,7 +26,7 @@ def check_features(example: Example, origin: FeatureOrigin, expected: RowShapes 
     if (detections := arrays.get("detection_boxes")) is not None:
         if len(inverted := np.flatnonzero((detections[:, 2:] < detections[:, :2]).any(axis=1))):
             raise InputError(f"{where}, detection_boxes[{inverted[0]}]: inverted. Give x1, y1, x2, y2.")
-        if detections.size and detections.max() < 2 < min(example.graph.size or (0,)) and detections.any():
+        if detections.any() and are_fractions(detections, example.graph.size, len(detections) == 1):
             raise InputError(f"{where}, detection_boxes: these seem to be fractions. Give pixels.")
     if expected is not None:
         check_row_shapes(example.features.row_shapes(), expected, where)

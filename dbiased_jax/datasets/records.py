@@ -1,8 +1,6 @@
 """One image as a stored record: a `tf.train.Example` whose arrays are raw bytes."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,12 +69,3 @@ def decode(record: Mapping[str, bytes], row_shapes: RowShapes) -> Example:
         record["id"].decode(), parts["boxes"], parts["labels"], parts["relations"], (width, height)
     )
     return Example(graph, ImageFeatures(**features))
-
-
-def salvage(path: Path, row_shapes: RowShapes) -> Iterator[Example]:
-    """A file's records, up to the first that is cut short or fails its checksum."""
-    tf = tensorflow()
-    with contextlib.suppress(tf.errors.DataLossError):
-        for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
-            fields = tf.train.Example.FromString(record).features.feature
-            yield decode({field: fields[field].bytes_list.value[0] for field in fields}, row_shapes)

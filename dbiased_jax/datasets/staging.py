@@ -18,7 +18,7 @@ from dbiased_jax.files.locks import sole_writer
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class ShardAgreement:
     """What all shards of one set must have in common."""
 
     shards: int
@@ -31,7 +31,7 @@ class Recipe:
     has_features: bool
     origin: FeatureOrigin
 
-    def differences(self, earlier: "Recipe") -> list[str]:
+    def differences(self, earlier: "ShardAgreement") -> list[str]:
         ours, theirs = (
             {**fields.pop("origin"), **fields} for fields in map(msgspec.to_builtins, (self, earlier))
         )
@@ -51,20 +51,22 @@ class Staging:
         self.destination = destination.resolve()
         self.folder = self.destination.parent / f"{self.destination.name}.dbiased-partial"
         self.set_folder = self.folder / "set"
-        self._recipe_path = self.folder / "recipe.json"
+        self._agreement_path = self.folder / "recipe.json"
 
     def turn(self) -> contextlib.AbstractContextManager[object]:
         """Shards start, finish and join one at a time. The methods that change the folder need this lock."""
         self.set_folder.mkdir(parents=True, exist_ok=True)
         return filelock.FileLock(self.folder / ".turn")
 
-    def start(self, shard: Shard, recipe: Recipe) -> contextlib.AbstractContextManager[None]:
+    def start(self, shard: Shard, agreement: ShardAgreement) -> contextlib.AbstractContextManager[None]:
         """Gives the shard's own lock, to hold while it writes."""
-        earlier = self._recipe()
-        if recipe != earlier:
+        earlier = self._agreement()
+        if agreement != earlier:
             if earlier and earlier.shards > 1:
                 # A run without shards may finish their work.
-                compared = dataclasses.replace(recipe, shards=earlier.shards) if shard.total == 1 else recipe
+                compared = (
+                    dataclasses.replace(agreement, shards=earlier.shards) if shard.total == 1 else agreement
+                )
                 if differences := compared.differences(earlier):
                     raise InputError(
                         f"{self.folder} holds shards of another source or other options: "
@@ -74,7 +76,7 @@ class Staging:
             for folder in self.folder.glob("shard-*"):
                 with sole_writer(folder):
                     (folder / "finished").unlink(missing_ok=True)
-            manifests.write(self._recipe_path, recipe)
+            manifests.write(self._agreement_path, agreement)
         self._shard_folder(shard.number).mkdir(exist_ok=True)
         return sole_writer(self._shard_folder(shard.number))
 
@@ -92,9 +94,9 @@ class Staging:
         """A sentence on how to finish the set, or None if none was begun."""
         if not self.set_folder.is_dir():
             return None
-        recipe = self._recipe()
-        if recipe and recipe.shards > 1 and (missing := self.missing_shards(recipe.shards)):
-            return f"Shards still missing, of {recipe.shards}: {listing(missing)}."
+        agreement = self._agreement()
+        if agreement and agreement.shards > 1 and (missing := self.missing_shards(agreement.shards)):
+            return f"Shards still missing, of {agreement.shards}: {listing(missing)}."
         return "If no `dbiased prepare` is at work on it, run that command again."
 
     def remove(self) -> None:
@@ -103,14 +105,14 @@ class Staging:
 
     def remove_if_spent(self) -> None:
         """A kill just after the set has moved into place leaves the rest behind."""
-        if self._recipe_path.exists() and not self.set_folder.exists():
+        if self._agreement_path.exists() and not self.set_folder.exists():
             self.remove()
 
-    def _recipe(self) -> Recipe | None:
-        if not self._recipe_path.exists():
+    def _agreement(self) -> ShardAgreement | None:
+        if not self._agreement_path.exists():
             return None
         try:
-            return manifests.read(self._recipe_path, Recipe)
+            return manifests.read(self._agreement_path, ShardAgreement)
         except InputError as error:
             raise InputError(f"{error} Or delete it, and prepare again; finished records are kept.") from None
 

@@ -9,6 +9,7 @@ from dbiased_jax.config import paths
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.export import stablehlo
 from dbiased_jax.files import array_files
+from dbiased_jax.files.atomic import publish_folder
 from dbiased_jax.runs import stored_weights
 from dbiased_jax.runs.run import Run
 
@@ -32,7 +33,7 @@ def export(workdir: Path, folder: Path, run: Run, max_boxes: int | None) -> None
             )
             if max_boxes is not None:
                 stablehlo.write(staging, run, max_boxes)
-            staging.rename(folder)
+            publish_folder(staging, folder)
     except OSError as error:
         raise InputError(f"cannot write {folder}: {error.strerror}. Choose another --out.") from None
 

@@ -12,6 +12,7 @@ from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.staging import Staging
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.files import array_files, manifests
+from dbiased_jax.files.atomic import publish_folder
 from dbiased_jax.files.output import open_output
 from dbiased_jax.formats import vocabulary_file
 from dbiased_jax.prepare.record_files import Written, digest
@@ -58,7 +59,7 @@ def join(staging: Staging, graph_set: GraphSet, origin: FeatureOrigin, written: 
     manifests.write(folder / store.MANIFEST, description)
     if staging.destination.exists():
         _retire(staging)
-    folder.rename(staging.destination)
+    publish_folder(folder, staging.destination)
 
 
 def _write_tfds_metadata(

@@ -1,13 +1,12 @@
-"""The record files of a set. Such a part is the unit in which shards share the work."""
+"""The record files of a set. Such a part is the unit in which shards share the work, and resume it."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -70,14 +69,6 @@ class Receipt:
     row_shapes: dict[str, tuple[int, ...]]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Begun:
-    """Written when a part's file is opened, so that a later attempt can take up the records."""
-
-    inputs: str
-    row_shapes: dict[str, tuple[int, ...]]
-
-
 class Written(NamedTuple):
     part: Part
     receipt: Receipt
@@ -121,12 +112,10 @@ class PartFiles:
         self._beside(part, "json").unlink(missing_ok=True)
         # Taken first, so that a file that changes meanwhile does not pass for the one that was read.
         inputs = self._inputs(part)
-        examples = self._checked(self._examples(part, self._salvaged(part, inputs)), row_shapes)
+        examples = self._checked_examples(part, row_shapes)
         first = next(examples)  # Files that are all alike in a fault are refused before TensorFlow starts.
-        row_shapes = first.features.row_shapes()
         content, rows, size = hashlib.sha256(), [], 0
         with tensorflow().io.TFRecordWriter(str(self._path(part))) as file:
-            manifests.write(self._beside(part, "begun"), _Begun(inputs, row_shapes))
             for example in itertools.chain([first], examples):
                 record = records.encode(example)
                 file.write(record)
@@ -137,44 +126,20 @@ class PartFiles:
         # The receipt must not reach the disk before the records, or a crashed machine leaves a false one.
         with self._path(part).open("ab") as stored:
             os.fsync(stored)
-        self._beside(part, "earlier").unlink(missing_ok=True)
-        receipt = Receipt(inputs, content.hexdigest(), size, row_shapes)
+        receipt = Receipt(inputs, content.hexdigest(), size, first.features.row_shapes())
         index = Index.join(rows)
         array_files.save(self._beside(part, "npz"), vars(index))
         manifests.write(self._beside(part, "json"), receipt)
         return Written(part, receipt, index)
 
-    def _salvaged(self, part: Part, inputs: str) -> Iterable[records.Example]:
-        """What an earlier attempt wrote. Its file moves aside, as TensorFlow cannot append to one."""
-        path, earlier = self._path(part), self._beside(part, "earlier")
-        with contextlib.suppress(InputError, FileNotFoundError):
-            begun = manifests.read(self._beside(part, "begun"), _Begun)
-            if begun.inputs == inputs:
-                # Both exist if the last attempt was itself taking up records.
-                if path.exists() and not (earlier.exists() and earlier.stat().st_size >= path.stat().st_size):
-                    path.replace(earlier)
-                return records.salvage(earlier, begun.row_shapes) if earlier.exists() else ()
-        for stale in (self._beside(part, "begun"), earlier):
-            stale.unlink(missing_ok=True)
-        return ()
-
-    def _examples(self, part: Part, salvaged: Iterable[records.Example]) -> Iterator[records.Example]:
-        done = 0
-        for example in salvaged:
-            done += 1
-            yield example
-        graphs = part.graphs[done:]
-        if self._source is None:
-            yield from map(records.Example, graphs)
-        else:
-            yield from map(records.Example, graphs, self._source.features(graphs))
-
-    def _checked(
-        self, examples: Iterable[records.Example], row_shapes: records.RowShapes | None
+    def _checked_examples(
+        self, part: Part, row_shapes: records.RowShapes | None
     ) -> Iterator[records.Example]:
-        for example in examples:
-            if source := self._source:
-                check_features(example, source.origin, row_shapes, source.where(example.graph))
+        if (source := self._source) is None:
+            yield from map(records.Example, part.graphs)
+            return
+        for example in map(records.Example, part.graphs, source.features(part.graphs)):
+            check_features(example, source.origin, row_shapes, source.where(example.graph))
             row_shapes = example.features.row_shapes()
             yield example
 

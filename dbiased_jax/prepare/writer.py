@@ -15,7 +15,7 @@ from dbiased_jax.core.graphs import GraphSet
 from dbiased_jax.core.shards import Shard
 from dbiased_jax.datasets import store
 from dbiased_jax.datasets.feature_checks import check_row_shapes
-from dbiased_jax.datasets.staging import Recipe, Staging, listing
+from dbiased_jax.datasets.staging import ShardAgreement, Staging, listing
 from dbiased_jax.prepare import assembly, record_files
 from dbiased_jax.prepare.record_files import FeatureSource, Part, PartFiles, Written
 from dbiased_jax.runtime.progress import progress_bar
@@ -51,11 +51,11 @@ def write(
     """Whether the set is whole: the last shard to finish joins them. Every graph needs its size and split."""
     check_destination(folder, overwrite)
     staging, all_parts = Staging(folder), record_files.cut(graph_set.graphs, source is not None)
-    files, recipe = PartFiles(staging, source), _recipe(graph_set, all_parts, source, shard)
+    files, agreement = PartFiles(staging, source), _agreement(graph_set, all_parts, source, shard)
     with _naming_write_errors(staging), contextlib.ExitStack() as own_lock:
         with staging.turn():
             check_destination(folder, overwrite)  # Another process may have joined the set meanwhile.
-            own_lock.enter_context(staging.start(shard, recipe))
+            own_lock.enter_context(staging.start(shard, agreement))
             staging.mark(shard, finished=False)
         own_parts = [part for part in all_parts if shard.owns(part.position)]
         written = _write_parts(files, own_parts, staging.folder, estimates=source is not None)
@@ -67,15 +67,15 @@ def write(
                 return False
             written = _with_others(written, files, all_parts, source, shard.total)
             check_destination(folder, overwrite)
-            assembly.join(staging, graph_set, recipe.origin, written)
+            assembly.join(staging, graph_set, agreement.origin, written)
     staging.remove()
     return True
 
 
-def _recipe(
+def _agreement(
     graph_set: GraphSet, all_parts: Sequence[Part], source: FeatureSource | None, shard: Shard
-) -> Recipe:
-    return Recipe(
+) -> ShardAgreement:
+    return ShardAgreement(
         shards=shard.total,
         images=dict(collections.Counter(part.split for part in all_parts for _ in part.graphs)),
         annotations=record_files.digest([part.annotations for part in all_parts]),

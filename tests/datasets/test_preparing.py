@@ -192,7 +192,7 @@ def interrupt_at(count):
     return before
 
 
-def test_an_interruption_loses_no_image(unbroken, out):
+def test_an_interruption_loses_only_the_unfinished_record_file(unbroken, out):
     asked = []
     for count in (6, 1, 0, 15):
         source = Scenes(interrupt_at(count))
@@ -203,7 +203,7 @@ def test_an_interruption_loses_no_image(unbroken, out):
             PreparedSet(out)
     source = Scenes()
     source.write(out)
-    assert (contents(out), len(asked + source.asked)) == (unbroken, IMAGES)
+    assert (contents(out), len(asked + source.asked)) == (unbroken, IMAGES + 2 + 1 + 0 + 3)
 
 
 def test_records_of_changed_files_are_not_taken_up(out):
@@ -267,11 +267,13 @@ def test_a_stop_at_any_rename_keeps_the_users_files_and_resumes(unbroken, tmp_pa
 KILLED_PROGRAM = """
 import os, random, signal, sys
 from pathlib import Path
-from dbiased_jax.datasets import generated, parts, tensorflow_runtime, writer
+from dbiased_jax.datasets import generated
+from dbiased_jax.prepare import record_files, writer
+from dbiased_jax.runtime import tensorflow_import
 from dbiased_jax.core.shards import Shard
 
-tensorflow_runtime.tensorflow_datasets().folder_dataset.write_metadata
-parts.IMAGES_PER_FEATURE_PART = 4
+tensorflow_import.tensorflow_datasets().folder_dataset.write_metadata
+record_files.IMAGES_PER_FEATURE_PART = 4
 root, images, sets = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 source, draws, kills = generated.GeneratedScenes(images), random.Random(0), 0
 
