@@ -46,7 +46,7 @@ _INVERSES = {6: 8, 8: 6}
 """The other orientations undo themselves."""
 
 
-def is_photo(path: str | Path) -> bool:
+def is_photo(path: str | os.PathLike[str]) -> bool:
     """Whether the name has a photo's extension, in any case. The file is not opened."""
     return Path(path).suffix.lower() in EXTENSIONS
 

@@ -5,7 +5,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from dbiased_jax.cli import source_options
+from dbiased_jax.cli import path_checks, source_options
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import SPLITS
 from dbiased_jax.files.output import open_output
@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    path_checks.protect_inputs(arguments)  # Again, now that a plug-in's format is known.
     if (
         arguments.out
         and arguments.save_vocabulary
@@ -35,16 +36,17 @@ def run(arguments: argparse.Namespace) -> None:
     ):
         raise InputError("--out and --save-vocabulary name the same file.")
     with contextlib.ExitStack() as outputs:
-        lines_file = outputs.enter_context(open_output(arguments.out, arguments.overwrite))
         if arguments.save_vocabulary:
             names_file = outputs.enter_context(open_output(arguments.save_vocabulary, arguments.overwrite))
+        # Innermost, as a full disk is blamed on the file that was opened last.
+        lines_file = outputs.enter_context(open_output(arguments.out, arguments.overwrite))
         graph_set = source_options.read(arguments)
         if arguments.split:
             graph_set = completion.complete(graph_set)
         graphs = (graph for graph in graph_set.graphs if arguments.split in (None, graph.split))
         graph_lines.write(graphs, graph_set.vocabulary, lines_file)
-        lines_file.flush()  # A full disk must show before the vocabulary replaces an older one.
         if arguments.save_vocabulary:
             vocabulary_file.write(graph_set.vocabulary, names_file)
+            names_file.flush()  # A full disk must show before the lines replace older ones.
     with open_output(None, overwrite=False) as stdout:
         print(summarise(graph_set), file=stdout if arguments.out else sys.stderr)

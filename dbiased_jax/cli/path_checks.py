@@ -19,23 +19,13 @@ _FOLDER_CONTENTS = {
     "data": SET_FILES,
     "features": ("*.npz", "classes.json"),
 }
-# What each format reads in its source folder, or beside its source file.
-_COMPANIONS = {
-    "vrd": ("annotations_*.json", "objects.json", "predicates.json", "*_image_metadata.json"),
-    "vg150": ("*.h5", "*dicts*.json", "image_data.json"),
-    "open-images": ("vrd-*-anno.json", "categories_dict.json", "*vrd.csv", "*class*.csv"),
-    "coco": ("rel.json", "_annotations.coco.json", "*train*.json", "*val*.json", "*dev*.json", "*test*.json"),
-    "psg": ("psg.json",),
-    "gqa": ("gqa_200_*.json", "*scenegraphs.json"),
-    "custom-prediction": ("custom_prediction.json", "custom_data_info.json"),
-}
 
 
 def refuse_addresses(arguments: argparse.Namespace) -> None:
     for name, value in _values(arguments):
         if name == "detector" and value:
             local_detector(value, "--detector")
-        elif isinstance(value, Path) or name == "config":
+        elif isinstance(value, Path) or (name == "config" and value):
             local_path(value, _POSITIONAL.get(name, f"--{name.replace('_', '-')}"))
 
 
@@ -60,12 +50,16 @@ def inputs_of(arguments: argparse.Namespace) -> Iterator[Path]:
             yield value
             if name in contents:
                 yield from files_below(value, contents[name])
-            elif name == "source" and arguments.format in _COMPANIONS:
-                yield from _companions(value, _COMPANIONS[arguments.format])
+            elif name == "source":
+                yield from _companions(value, arguments.format)
 
 
-def _companions(source: Path, patterns: tuple[str, ...]) -> Iterator[Path]:
-    candidates = [*source.glob("*"), *source.glob("*/*.json")] if source.is_dir() else source.parent.glob("*")
+def _companions(source: Path, format: str) -> Iterator[Path]:
+    """The files that a format reads. Those of a plug-in's format are known only once the plug-in has run."""
+    from dbiased_jax.formats.readers.base import FORMATS
+
+    patterns = [pattern.lower() for pattern in FORMATS[format].files] if format in FORMATS else []
+    candidates = [*source.glob("*"), *source.glob("*/*.*")] if source.is_dir() else source.parent.glob("*")
     return (path for path in candidates if any(map(Path(path.name.lower()).match, patterns)))
 
 

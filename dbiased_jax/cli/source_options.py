@@ -6,11 +6,16 @@ from pathlib import Path
 from dbiased_jax.core.graphs import PROTOCOLS, GraphSet
 from dbiased_jax.formats import readers
 from dbiased_jax.formats.options import ReadOptions
+from dbiased_jax.formats.readers.base import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", type=Path, metavar="SOURCE", help="an annotation file or folder")
-    parser.add_argument("--format", choices=readers.FORMATS, default="graphs", help="default: %(default)s")
+    choices = f"{', '.join(FORMATS)}, or one that a --plugin registers; default: %(default)s"
+    parser.add_argument("--format", default=readers.DEFAULT, metavar="NAME", help=choices)
+    parser.add_argument(
+        "--format-setting", action="append", default=[], metavar="NAME=VALUE", help="may be repeated"
+    )
     parser.add_argument(
         "--photos", type=Path, metavar="DIR", help="the folder that holds the photos, at any depth"
     )
@@ -20,11 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--drop-predicate", action="append", default=[], metavar="NAME", help="leave it out; may be repeated"
     )
-    parser.add_argument(
-        "--protocol",
-        choices=PROTOCOLS,
-        help="how the set is scored (default: open-images for that format, else vg)",
-    )
+    parser.add_argument("--protocol", choices=PROTOCOLS, help="how the set is scored; default: the format's")
 
 
 def read(arguments: argparse.Namespace) -> GraphSet:
@@ -35,6 +36,7 @@ def read(arguments: argparse.Namespace) -> GraphSet:
         drop_predicates=tuple(arguments.drop_predicate),
         photos=arguments.photos,
         protocol=arguments.protocol,
+        settings=dict(setting.partition("=")[::2] for setting in arguments.format_setting),
         # The rows of feature files follow the objects as they are listed.
         merge_fresh_boxes=not getattr(arguments, "features", None),
     )

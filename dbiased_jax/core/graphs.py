@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 from jaxtyping import Float32, Int32
@@ -10,7 +10,8 @@ from jaxtyping import Float32, Int32
 BACKGROUND = 0
 SPLITS = ("train", "val", "test")
 TASKS = ("predcls", "sgcls", "sgdet")
-PROTOCOLS = ("vg", "open-images", "vrd")
+Protocol = Literal["vg", "open-images", "vrd"]
+PROTOCOLS: tuple[Protocol, ...] = get_args(Protocol)
 
 MAX_BOXES = 1000
 """Most boxes in one image. The pairs to score grow with its square."""
@@ -19,8 +20,6 @@ MAX_LISTED_BOXES = 100_000
 MAX_SIDE = 1_000_000
 """Largest image side and coordinate, in pixels."""
 _MOST_BOXES_CACHED = 128
-
-Protocol = Literal["vg", "open-images", "vrd"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +72,8 @@ class GraphSet:
     """Why scores on this set do not compare with published ones, such as guessed sizes or splits."""
     clipped_boxes: int = 0
     """How many boxes reached past the border before they were clipped."""
+    category_names: dict[int, str] = dataclasses.field(default_factory=dict)
+    """By the source's own class ids, where a detector's COCO results may refer to those."""
 
 
 def ordered_pairs(count: int) -> Int32[np.ndarray, "pairs 2"]:

@@ -1,12 +1,12 @@
 """Keeps an output from replacing an input, under whatever name or link it is reached."""
 
 import fnmatch
-import os
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from dbiased_jax.core.errors import InputError
+from dbiased_jax.files.text_files import walk
 
 # Users keep their own results in these folders too, and may replace those.
 RUN_FILES = (
@@ -40,17 +40,10 @@ def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
 
 def files_below(folder: Path, patterns: Sequence[str]) -> Iterator[Path]:
     """The files at any depth whose name, or path below `folder`, matches a lower-case pattern."""
-    visited = set()
-    for parent, subfolders, names in os.walk(folder, followlinks=True):
-        if (identity := _identity(Path(parent))) in visited:  # A link may lead back to its parent.
-            subfolders.clear()
-            continue
-        visited.add(identity)
-        below = Path(parent).relative_to(folder).as_posix()
-        for name in names:
-            spellings = name.lower(), f"{below}/{name}".lower()
-            if any(fnmatch.filter(spellings, pattern) for pattern in patterns):
-                yield Path(parent, name)
+    for path in walk(folder):
+        spellings = path.name.lower(), path.as_posix().lower()
+        if any(fnmatch.filter(spellings, pattern) for pattern in patterns):
+            yield folder / path
 
 
 def detector_files(name: str) -> Iterator[Path]:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import msgspec
 
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.files.json_depth import refuse_deep_nesting
 from dbiased_jax.files.output import open_output
 
 Content = TypeVar("Content")
@@ -27,7 +26,6 @@ def write(path: Path, content: Any, version: int = 1) -> None:
 def read(path: Path, content_type: type[Content], upgrades: Sequence[Upgrade] = ()) -> Content:
     """The first of `upgrades` turns version 1 into 2, and so on up to the newest."""
     text, newest = path.read_bytes(), len(upgrades) + 1
-    refuse_deep_nesting(text, str(path))
     try:
         fields = msgspec.json.decode(text)
         version = msgspec.convert(fields, _Versioned).format_version
@@ -35,7 +33,7 @@ def read(path: Path, content_type: type[Content], upgrades: Sequence[Upgrade] = 
             for upgrade in upgrades[version - 1 :]:
                 fields = upgrade(fields)
             return msgspec.convert(fields, content_type)
-    except (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from None
     raise InputError(
         f"{path} has format version {version}, and this release reads up to {newest}. Upgrade dbiased-jax."

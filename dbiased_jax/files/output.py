@@ -2,28 +2,13 @@
 
 import contextlib
 import io
-import os
 import sys
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO, cast
 
 from dbiased_jax.core.errors import InputError
-
-
-class _PartialFile(io.FileIO):
-    """The system's error for a full disk names no file. This one's names the file that the user asked for."""
-
-    def __init__(self, partial: Path, path: Path) -> None:
-        super().__init__(partial, "x")
-        self._path = path
-
-    def write(self, data: Any) -> int:
-        try:
-            return super().write(data)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self._path)) from None
+from dbiased_jax.files import atomic
 
 
 @contextlib.contextmanager
@@ -46,23 +31,15 @@ def open_output(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
             yield file
         return
     _refuse_to_replace(path, overwrite)
-
-    target = path.resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        file = io.TextIOWrapper(io.BufferedWriter(_PartialFile(partial, path)), "utf-8", newline="\n")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}.") from None
-    try:
-        with file:
-            yield file
-            file.flush()
-            os.fsync(file)
+    with contextlib.ExitStack() as stack:
+        target = path.resolve() if path.is_symlink() else path
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial = stack.enter_context(atomic.write_file(target, text=True))
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}.") from None
+        yield cast(TextIO, partial)
         _refuse_to_replace(path, overwrite)  # Another process may have written it meanwhile.
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _refuse_to_replace(path: Path, overwrite: bool) -> None:

@@ -3,8 +3,9 @@
 import contextlib
 import itertools
 import mimetypes
+import os
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TextIO
 
 from dbiased_jax.core.errors import InputError
@@ -89,6 +90,19 @@ def require(source: Path, *patterns: str, unless: str | None = None) -> list[Pat
     if found := find(source, *patterns, unless=unless):
         return found
     raise InputError(f"{source}: holds no {' or '.join(patterns)}. Check the folder and --format.")
+
+
+def walk(root: Path, skip_hidden_folders: bool = False) -> Iterator[PurePosixPath]:
+    """The path below `root` of each file, in a fixed order. It follows links to folders."""
+    visited = set()
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        if (real := Path(folder).resolve()) in visited:  # A link may lead back to its parent.
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not (skip_hidden_folders and name[0] == "."))
+        below = PurePosixPath(Path(folder).relative_to(root).as_posix())
+        yield from (below / name for name in sorted(names))
 
 
 def file_stamp(path: Path) -> bytes:

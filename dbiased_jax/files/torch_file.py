@@ -6,6 +6,7 @@ import io
 import math
 import mmap
 import pickle
+import pickletools
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -51,12 +52,13 @@ class _Ignored:
     __call__ = __setstate__ = __setitem__ = append = extend = __init__
 
 
-# Not the C unpickler, which sizes its memo by a number in the file: one bad byte can take gigabytes.
-class _Unpickler(pickle._Unpickler):
+class _Unpickler(pickle.Unpickler):
     """Never imports a name that the file asks for."""
 
-    def __init__(self, file: Any) -> None:
-        super().__init__(file, encoding="latin1")
+    def __init__(self, pickled: Any) -> None:
+        # Pickle sizes its memo by numbers in the file, where a bad byte could take gigabytes.
+        # `optimize` numbers them anew, from 0.
+        super().__init__(io.BytesIO(pickletools.optimize(pickled)), encoding="latin1")
         self.storages: dict[str, _Storage] = {}
 
     def find_class(self, module: str, name: str) -> Any:
@@ -84,7 +86,14 @@ class _Unpickler(pickle._Unpickler):
 def read_tensors(path: Path) -> dict[str, np.ndarray]:
     """The checkpoint's `model` entry, or the whole of a bare state dict, without `module.` prefixes."""
     with _opened(path, "checkpoint") as (content, read_storage):
-        return _model_tensors(content, read_storage)
+        entries = content.get("model", content) if isinstance(content, dict) else None
+        if not isinstance(entries, dict):
+            raise ValueError("it holds no dictionary of tensors")
+        return {
+            name.removeprefix("module."): _view(tensor, read_storage(tensor.storage.key))
+            for name, tensor in entries.items()
+            if isinstance(tensor, _Tensor)
+        }
 
 
 def read_tensor(path: Path) -> np.ndarray:
@@ -121,7 +130,7 @@ def _open_zip(archive: zipfile.ZipFile) -> tuple[Any, Callable[[str], Any]]:
     index = next((name for name in archive.namelist() if name.endswith("/data.pkl")), None)
     if index is None:
         raise ValueError("the archive has no data.pkl")
-    content = _Unpickler(io.BytesIO(archive.read(index))).load()
+    content = _Unpickler(archive.read(index)).load()
     return content, lambda key: archive.read(f"{index.removesuffix('.pkl')}/{key}")
 
 
@@ -142,17 +151,6 @@ def _open_legacy(data: mmap.mmap) -> tuple[Any, Callable[[str], Any]]:
             raise ValueError("it is cut short")
         storages[key] = memoryview(data)[start:end]
     return content, storages.__getitem__
-
-
-def _model_tensors(content: Any, read_storage: Callable[[str], Any]) -> dict[str, np.ndarray]:
-    entries = content.get("model", content) if isinstance(content, dict) else None
-    if not isinstance(entries, dict):
-        raise ValueError("it holds no dictionary of tensors")
-    return {
-        name.removeprefix("module."): _view(tensor, read_storage(tensor.storage.key))
-        for name, tensor in entries.items()
-        if isinstance(tensor, _Tensor)
-    }
 
 
 def _view(tensor: _Tensor, data: Any) -> np.ndarray:

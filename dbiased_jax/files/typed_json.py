@@ -1,13 +1,15 @@
 """Decodes JSON into typed records, and says where it differs from them.
 
-Good input takes msgspec's fast path. Bad input is parsed again, slowly, to find and place several faults.
-Numbers may be written as strings.
+msgspec reads good input. It stops at the first fault, and at the NaN that Python writes, so `json` reads what
+it refuses, and each fault is then placed. Numbers may be written as strings.
 """
 
 import collections
+import contextlib
 import json
+import types
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -15,7 +17,6 @@ import msgspec
 
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.files.faults import Faults
-from dbiased_jax.files.json_depth import refuse_deep_nesting
 from dbiased_jax.files.text_files import OTHER_FORMATS, open_text
 
 T = TypeVar("T")
@@ -34,53 +35,44 @@ class Size(msgspec.Struct):
 
 
 def load(path: Path, kind: type[T]) -> T:
-    with open_text(path) as file, Faults() as faults:
-        value = decode(file.read(), kind, str(path), faults)
-    return typing.cast(T, value)
+    with open_text(path) as file, Faults() as faults, bounded_nesting(path):
+        text = file.read()
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(text, type=kind, strict=False)
+        return typing.cast(T, convert(parse(text, path), kind, str(path), faults))
 
 
 def load_by_image(path: Path, kind: type[dict[str, T]]) -> dict[str, T]:
     """For a file that maps image ids to records, where a parser would let a repeated id replace the first."""
-    records = load(path, kind)
-    with open_text(path) as file, Faults() as faults:
-        ids = json.load(file, object_pairs_hook=lambda pairs: [key for key, _ in pairs], parse_int=str)
-        for image_id, count in collections.Counter(ids).items():
+    entries: list[tuple[str, Any]] = []
+
+    def keep_entries(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        entries[:] = pairs  # The outermost object is the last to end.
+        return dict(pairs)
+
+    with open_text(path) as file, Faults() as faults, bounded_nesting(path):
+        records = convert(parse(file.read(), path, keep_entries), kind, str(path), faults)
+        for image_id, count in collections.Counter(key for key, _ in entries).items():
             if count > 1:
                 faults.add(
                     f"{path}, image {image_id!r}", f"listed {count} times. Merge or rename the entries."
                 )
-    return records
+    return records or {}
 
 
-def decode(
-    text: str, kind: type[T], where: str, faults: Faults, admits: Callable[[bytes], bool] | None = None
-) -> T | None:
-    """None after adding to `faults`. Text that is not JSON at all raises, as nothing after it is reliable.
-
-    `admits` sees the text before the slow parser does, and may add a fault and refuse it.
-    """
-    encoded = text.encode()
-    refuse_deep_nesting(encoded, where)
+@contextlib.contextmanager
+def bounded_nesting(where: Path | str) -> Iterator[None]:
     try:
-        return msgspec.json.decode(encoded, type=kind, strict=False)
-    except msgspec.DecodeError:
-        if admits and not admits(encoded):
-            return None
-        del encoded
-        value = _parse(text, where)
-    try:
-        # Python writes NaN, which is not JSON. It passes here, so that validation can name its field.
-        return msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError:
-        _explain(value, kind, where, "", faults)
-        return None
+        yield
+    except RecursionError:
+        raise InputError(f"{where}: JSON nested deeper than Python can follow. Flatten it.") from None
 
 
-def _parse(text: str, where: str) -> Any:
+def parse(text: str, where: Path | str, make_object: Callable[[Any], Any] | None = None) -> Any:
+    """Plain values. Text that is not JSON raises, as nothing after it is reliable."""
     try:
-        value = json.loads(text)
-        if "\\ud" in text or "\\uD" in text:
-            json.dumps(value, ensure_ascii=False).encode()  # Fails for text that could never be written out.
+        value = json.loads(text, object_pairs_hook=make_object)
+        msgspec.json.encode(value)  # `json` lets half a surrogate pair through, which no output could hold.
     except json.JSONDecodeError as error:
         if not text.strip():
             raise InputError(f"{where}: empty.") from None
@@ -90,45 +82,37 @@ def _parse(text: str, where: str) -> Any:
             f"{where}: not valid JSON at {place}, near {excerpt!r}: {error.msg}. "
             f"Is it cut short? {OTHER_FORMATS}"
         ) from None
-    except ValueError as error:  # Half a surrogate pair, or an integer of thousands of digits.
+    except ValueError as error:  # Also for an integer of thousands of digits.
         raise InputError(f"{where}: not valid JSON: {error}.") from None
     return value
 
 
-def _explain(value: Any, kind: Any, where: str, field: str, faults: Faults) -> None:
-    """Adds a fault for each innermost part of `value` that does not fit `kind`."""
+def convert(value: Any, kind: type[T], where: str, faults: Faults, field: str = "") -> T | None:
+    """None after adding a fault for each innermost part of `value` that does not fit `kind`."""
     try:
-        msgspec.convert(value, kind, strict=False)
-        return
+        return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         problem = str(error).replace("`$", "`")
     known = len(faults)
     for step, part, part_kind in _parts(value, kind):
-        _explain(part, part_kind, where, field + step, faults)
-    if len(faults) > known:
-        return
-    if field:
+        convert(part, part_kind, where, faults, field + step)
+    if len(faults) == known and field:
         shown = json.dumps(value, ensure_ascii=False)
         shown = shown if len(shown) <= 80 else shown[:77] + "..."
         faults.add(f"{where}, {field.removeprefix('.')}", f"{problem}; found {shown}. Correct the field.")
-    else:
+    elif len(faults) == known:
         faults.add(where, f"{problem}. {OTHER_FORMATS}")
+    return None
 
 
-def _parts(value: Any, kind: Any) -> Iterable[tuple[str, Any, Any]]:
+def _parts(value: Any, kind: Any) -> Iterator[tuple[str, Any, Any]]:
     container, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if len(arguments) == 2 and arguments[1] is type(None):
-        return _parts(value, arguments[0])
-    if container is list and isinstance(value, list):
-        return ((f"[{index}]", part, arguments[0]) for index, part in enumerate(value))
-    if container is dict and isinstance(value, dict):
-        return ((f"[{key!r}]", part, arguments[1]) for key, part in value.items())
-    if (
-        container is None
-        and isinstance(kind, type)
-        and issubclass(kind, msgspec.Struct)
-        and isinstance(value, dict)
-    ):
-        fields = msgspec.structs.fields(kind)
-        return [(f".{field.name}", value[field.name], field.type) for field in fields if field.name in value]
-    return []
+    if container in (types.UnionType, typing.Union):
+        yield from (part for choice in arguments for part in _parts(value, choice))
+    elif container is list and isinstance(value, list | tuple):
+        yield from ((f"[{index}]", part, arguments[0]) for index, part in enumerate(value))
+    elif container is dict and isinstance(value, dict):
+        yield from ((f"[{key!r}]", part, arguments[1]) for key, part in value.items())
+    elif hasattr(kind, "__struct_fields__") and isinstance(value, dict):
+        given = (field for field in msgspec.structs.fields(kind) if field.name in value)
+        yield from ((f".{field.name}", value[field.name], field.type) for field in given)

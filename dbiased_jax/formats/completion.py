@@ -79,7 +79,7 @@ def _with_splits(graph_set: GraphSet) -> GraphSet:
         caveats += (
             "The source lacks a training or a held-out split; all images are cut about 70/10/20. "
             f"Near-duplicates, which {cut.grouped:,} images have by their boxes, stay together.",
-            *_chain_caveats(cut),
+            *cut.caveats,
         )
     elif len(usable) == 2:
         if "test" not in usable:
@@ -89,19 +89,9 @@ def _with_splits(graph_set: GraphSet) -> GraphSet:
         cut = splitting.cut([graphs[index] for index in training], classes, VALIDATION_SHARES)
         for index, split in zip(training, cut.splits, strict=True):
             splits[index] = split
-        caveats += _chain_caveats(cut)
+        caveats += cut.caveats
     graphs = [
         graph if graph.split == split else dataclasses.replace(graph, split=split)
         for graph, split in zip(graphs, splits, strict=True)
     ]
     return dataclasses.replace(graph_set, graphs=graphs, caveats=caveats)
-
-
-def _chain_caveats(cut: splitting.Cut) -> tuple[str, ...]:
-    if not cut.divided:
-        return ()
-    return (
-        f"One chain of {cut.divided:,} near-duplicates, such as a video, was too long for one split and is "
-        f"cut into stretches. Where they meet, {cut.beside_training:,} validation images resemble "
-        "training ones.",
-    )

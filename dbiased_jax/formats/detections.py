@@ -14,13 +14,13 @@ from dbiased_jax.files import typed_json
 from dbiased_jax.files.faults import Faults
 from dbiased_jax.files.text_files import open_text
 from dbiased_jax.files.typed_json import Box, Id, Index, Name
-from dbiased_jax.formats import coco, graph_lines, names
+from dbiased_jax.formats import graph_lines, names
 from dbiased_jax.formats.relabelling import OpenVocabulary
 from dbiased_jax.formats.validation import Layout, Validator, refuse_fractions
 
 logger = logging.getLogger(__name__)
 
-_LAYOUT = Layout(box="bbox of its result {}", label="category of its result {}", ends="", predicate="")
+_LAYOUT = Layout(box="bbox of its result {}", label="category of its result {}", sized_boxes=True)
 
 # What a detector may call an image, from the most exact to the least.
 _NAMINGS: tuple[Callable[[SceneGraph], str], ...] = (
@@ -103,7 +103,7 @@ def _images_by_name(path: Path, graph_set: GraphSet, used: set[str]) -> dict[str
 
 
 def _read_coco_results(path: Path, graph_set: GraphSet) -> GraphSet:
-    category_names = graph_set.category_names if isinstance(graph_set, coco.CocoSet) else {}
+    category_names = graph_set.category_names
     found = OpenVocabulary(graph_set.vocabulary)
     by_image: dict[str, list[tuple[_Result, int]]] = collections.defaultdict(list)
     with Faults() as faults:
@@ -128,7 +128,7 @@ def _read_coco_results(path: Path, graph_set: GraphSet) -> GraphSet:
             validator.graph(
                 f"{path}, image {image_id!r}",
                 image_id,
-                boxes=[coco.corners(result.bbox) for result, _ in results],
+                boxes=[result.bbox for result, _ in results],
                 labels=[label for _, label in results],
                 relations=[],
                 object_scores=[result.score for result, _ in results],

@@ -1,7 +1,7 @@
 """Graph lines, the product's own format: one JSON object per image and line."""
 
+import dataclasses
 import functools
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,7 +13,6 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
 from dbiased_jax.files import decimals, typed_json
 from dbiased_jax.files.faults import Faults
-from dbiased_jax.files.json_depth import count_separators, too_deep
 from dbiased_jax.files.text_files import OTHER_FORMATS, lines, open_text
 from dbiased_jax.files.typed_json import Box, Id, Index
 from dbiased_jax.formats import field_names, names
@@ -72,10 +71,6 @@ class _PlainLine(_Line, forbid_unknown_fields=True):
     relations: list[_PlainRelation] = []  # type: ignore[assignment]
 
 
-class _Outline(msgspec.Struct):
-    objects: msgspec.Raw
-
-
 def read(path: Path, known: Vocabulary | None = None) -> GraphSet:
     """A whole file, with the names that it uses as its vocabulary, spelt as in `known` if they are in it."""
     found = OpenVocabulary(known)
@@ -95,7 +90,7 @@ def stream(
     `on_unknown` is called at every use of a name outside the vocabulary; without it such a name is a fault.
     """
     with open_text(path) as file:
-        yield from _parse(_lines(path, file), vocabulary, on_unknown, objects_only, ignore_labels)
+        yield from _graphs(_records(path, file), vocabulary, on_unknown, objects_only, ignore_labels)
 
 
 def from_record(
@@ -103,14 +98,12 @@ def from_record(
 ) -> SceneGraph:
     """The inverse of `to_record`, with the checks of `stream`. Values may also be NumPy's."""
     where = f"image {record.get('id')!r}"
-    try:
-        # msgspec would write NaN as null, which in a score stands for 1.
-        text = json.dumps(msgspec.to_builtins(record, enc_hook=_array_as_list))
-    except RecursionError:
-        raise too_deep(where) from None
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{where}: {error}. Give dicts, lists, strings and numbers.") from None
-    [graph] = _parse([(where, text)], vocabulary, on_unknown)
+    with typed_json.bounded_nesting(where):
+        try:
+            plain = msgspec.to_builtins(record, str_keys=True, enc_hook=_array_as_list)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{where}: {error}. Give dicts, lists, strings and numbers.") from None
+    [graph] = _graphs([(where, plain)], vocabulary, on_unknown)
     return graph
 
 
@@ -120,8 +113,8 @@ def _array_as_list(value: Any) -> Any:
     return plain
 
 
-def _parse(
-    placed_lines: Iterable[tuple[str, str]],
+def _graphs(
+    placed_records: Iterable[tuple[str, Any]],
     vocabulary: Vocabulary,
     on_unknown: OnUnknown | None,
     objects_only: bool = False,
@@ -131,13 +124,11 @@ def _parse(
         validator = Validator(faults, _LAYOUT)
         objects = _NameLookup("object", vocabulary.object_ids, _LAYOUT.label, on_unknown, faults)
         predicates = _NameLookup("predicate", vocabulary.predicate_ids, _LAYOUT.predicate, on_unknown, faults)
-        for position, (where, text) in enumerate(placed_lines):
-            if position == 0 and (text.startswith("[") or text == "{"):
-                raise InputError(
-                    f"{where}: a JSON list or an indented document, not one whole object per line. "
-                    f"Write each image on its own line (`jq -c '.[]'` does so for a list). {OTHER_FORMATS}"
-                )
-            line = _decode(text, where, validator, faults, objects_only)
+        for where, record in placed_records:
+            listed = record.get("objects") if isinstance(record, dict) else getattr(record, "objects", None)
+            if isinstance(listed, list | tuple) and not validator.admits(where, len(listed)):
+                continue
+            line = record if isinstance(record, _Line) else _typed(record, where, faults, objects_only)
             if line is None:
                 continue
             if objects_only:
@@ -165,17 +156,10 @@ def _parse(
                 yield graph
 
 
-def _decode(text: str, where: str, validator: Validator, faults: Faults, objects_only: bool) -> _Line | None:
-    line: _Line | None
-    try:
-        line = msgspec.json.decode(text, type=_PlainLine, strict=False)
-    except msgspec.DecodeError:
-        line = typed_json.decode(text, _Line, where, faults, functools.partial(_admits, validator, where))
-    if line is None or not validator.admits(where, len(line.objects)):
-        return None
-    if not isinstance(line, _PlainLine):
-        record = typed_json.decode(text, dict, where, faults) or {}
-        if fault := next(_misspelt_fields(record, objects_only), None):
+def _typed(record: Any, where: str, faults: Faults, objects_only: bool) -> _Line | None:
+    with typed_json.bounded_nesting(where):
+        line = typed_json.convert(record, _Line, where, faults)
+        if line and (fault := next(_misspelt_fields(record, objects_only), None)):
             faults.add(f"{where}, {fault[0]}", fault[1])
     return line
 
@@ -192,29 +176,13 @@ def _misspelt_fields(record: dict[str, Any], objects_only: bool) -> Iterator[tup
                 yield f"{place}.relations", "not read here. Move them to the line's own `relations`."
 
 
-def _admits(validator: Validator, where: str, line: bytes) -> bool:
-    """Counts the objects of a faulty line without building them, which for millions takes too long."""
-    # Python writes these, which are not JSON. That strings change too does not alter the count.
-    line = line.replace(b"NaN", b"0").replace(b"Infinity", b"0")
-    try:
-        objects = bytes(msgspec.json.decode(line, type=_Outline).objects)
-    except msgspec.DecodeError:  # The line is refused either way, so a guess at the list will do.
-        objects = line.partition(b'"objects"')[2].lstrip(b": \t")
-    return not objects.startswith(b"[") or validator.admits(where, count_separators(objects) + 1)
-
-
 def to_record(graph: SceneGraph, vocabulary: Vocabulary) -> dict[str, Any]:
     record: dict[str, Any] = {"id": graph.id}
     if graph.size:
         record["width"], record["height"] = map(int, graph.size)
-    if graph.split:
-        record["split"] = graph.split
-    if graph.photo:
-        record["photo"] = graph.photo
-    if graph.ignore_exif:
-        record["ignore_exif"] = True
-    if graph.cut:
-        record["cut"] = True
+    for field in ("split", "photo", "ignore_exif", "cut"):
+        if value := getattr(graph, field):
+            record[field] = value
     boxes, *scores = _short_decimals(graph.boxes, graph.object_scores, graph.relation_scores)
     record["objects"] = [
         {"label": vocabulary.objects[label - 1], "box": box}
@@ -236,47 +204,57 @@ def write(graphs: Iterable[SceneGraph], vocabulary: Vocabulary, file: TextIO) ->
         file.write(msgspec.json.encode(to_record(graph, vocabulary)).decode() + "\n")
 
 
+@dataclasses.dataclass
 class _NameLookup:
-    def __init__(
-        self, kind: str, known: dict[str, int], field: str, on_unknown: OnUnknown | None, faults: Faults
-    ) -> None:
-        self._kind = kind
-        self._known = known
-        self._field = field
-        self._on_unknown = on_unknown
-        self._faults = faults
-        self._reported: set[str] = set()
+    kind: str
+    known: dict[str, int]
+    place: str
+    on_unknown: OnUnknown | None
+    faults: Faults
+    reported: set[str] = dataclasses.field(default_factory=set)
 
     @functools.cached_property
     def _find(self) -> Callable[[str], str | None]:
-        return functools.lru_cache(maxsize=4096)(names.finder(self._known))
+        return functools.lru_cache(maxsize=4096)(names.finder(self.known))
 
     def ids(self, used: list[str], where: str) -> list[int]:
-        known = self._known
+        known = self.known
         return [known.get(name) or self._other_id(name, where, index) for index, name in enumerate(used)]
 
     def _other_id(self, spelling: str, where: str, index: int) -> int:
-        if self._known and (entry := self._find(spelling)):
-            return self._known[entry]
+        if self.known and (entry := self._find(spelling)):
+            return self.known[entry]
         name = names.clean(spelling)
-        if name and self._on_unknown:
-            return self._on_unknown(self._kind, name)
-        if name not in self._reported:
-            self._reported.add(name)
-            hint = names.suggestion(name, self._known) or " Rename or remove it."
+        if name and self.on_unknown:
+            return self.on_unknown(self.kind, name)
+        if name not in self.reported:
+            self.reported.add(name)
+            hint = names.suggestion(name, self.known) or " Rename or remove it."
             problem = (
-                f"{name!r} is not among the {len(self._known)} {self._kind} names of the vocabulary.{hint}"
+                f"{name!r} is not among the {len(self.known)} {self.kind} names of the vocabulary.{hint}"
             )
-            self._faults.add(
-                f"{where}, {self._field.format(index)}", problem if name else "missing or empty. Give a name."
+            self.faults.add(
+                f"{where}, {self.place.format(index)}", problem if name else "missing or empty. Give a name."
             )
         return BACKGROUND
 
 
-def _lines(path: Path, file: TextIO) -> Iterator[tuple[str, str]]:
-    for number, text in enumerate(lines(file), start=1):
-        if text := text.strip():
-            yield f"{path}, line {number}", text
+def _records(path: Path, file: TextIO) -> Iterator[tuple[str, Any]]:
+    """Each line's place, and its content: typed already if nothing in it needs a closer look."""
+    filled = ((number, text.strip()) for number, text in enumerate(lines(file), 1) if not text.isspace())
+    for position, (number, text) in enumerate(filled):
+        where = f"{path}, line {number}"
+        if position == 0 and (text.startswith("[") or text == "{"):
+            raise InputError(
+                f"{where}: a JSON list or an indented document, not one whole object per line. "
+                f"Write each image on its own line (`jq -c '.[]'` does so for a list). {OTHER_FORMATS}"
+            )
+        try:
+            record = msgspec.json.decode(text, type=_PlainLine, strict=False)
+        except msgspec.DecodeError:
+            with typed_json.bounded_nesting(where):
+                record = typed_json.parse(text, where)
+        yield where, record
 
 
 def _split(line: _Line, where: str, faults: Faults) -> str | None:

@@ -18,5 +18,7 @@ class ReadOptions:
     photos: Path | None = None
     protocol: Protocol | None = None
     """Replaces the format's own."""
+    settings: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The format's own."""
     merge_fresh_boxes: bool = False
     """Where users' labels have two fresh boxes for each triplet, take the copies as one object."""

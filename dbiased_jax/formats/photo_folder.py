@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import GraphSet, SceneGraph
 from dbiased_jax.files.faults import Faults
+from dbiased_jax.files.text_files import walk
 from dbiased_jax.formats import names
 from dbiased_jax.photos import is_photo, upright_size
 
@@ -21,7 +22,7 @@ class PhotoFolder:
         if not root.is_dir():
             raise InputError(f"--photos {root}: no such folder.")
         self.root = root
-        self._sizes: dict[tuple[str, bool], tuple[int, int]] = {}
+        self._upright_size = functools.cache(upright_size)
 
     def find(self, name: str, split: str | None = None) -> str | None:
         """The path below the root of the photo that a source calls `name`.
@@ -47,11 +48,7 @@ class PhotoFolder:
     def size(self, name: str, split: str | None = None, ignore_exif: bool = False) -> tuple[int, int] | None:
         """Width and height, or None if the folder lacks the photo."""
         path = self.find(name, split)
-        if path is None:
-            return None
-        if (path, ignore_exif) not in self._sizes:
-            self._sizes[path, ignore_exif] = upright_size(self.root / path, ignore_exif)
-        return self._sizes[path, ignore_exif]
+        return None if path is None else self._upright_size(self.root / path, ignore_exif)
 
     def attach(self, graph_set: GraphSet) -> GraphSet:
         """Sets `photo` on every graph whose photo is found, and `size` where the source states none."""
@@ -98,19 +95,8 @@ class PhotoFolder:
     @functools.cached_property
     def _paths_by_stem(self) -> dict[str, list[PurePosixPath]]:
         paths = collections.defaultdict(list)
-        visited = set()
-        # Large photo folders are often links, and a link may lead back to its parent.
-        for folder, subfolders, file_names in os.walk(self.root, followlinks=True):
-            if (real := Path(folder).resolve()) in visited:
-                subfolders.clear()
-                continue
-            visited.add(real)
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            below_root = PurePosixPath(Path(folder).relative_to(self.root).as_posix())
-            for file_name in sorted(file_names):
-                if is_photo(file_name):
-                    path = below_root / file_name
-                    paths[_stem(path)].append(path)
+        for path in filter(is_photo, walk(self.root, skip_hidden_folders=True)):
+            paths[_stem(path)].append(path)
         return paths
 
 

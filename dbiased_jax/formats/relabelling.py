@@ -2,7 +2,9 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int32, Int64
@@ -22,34 +24,21 @@ class OpenVocabulary:
 
     def __init__(self, known: Vocabulary | None = None) -> None:
         known = known or Vocabulary((), ())
-        self._kinds = {"object": _OpenNames(known.objects), "predicate": _OpenNames(known.predicates)}
+        self._finders = {"object": names.finder(known.objects), "predicate": names.finder(known.predicates)}
+        self._groups: dict[str, dict[Any, tuple[int, list[str]]]] = {"object": {}, "predicate": {}}
+        self.id_of = functools.cache(self._new_id)
 
-    def id_of(self, kind: str, name: str) -> int:
-        return self._kinds[kind].id_of(name)
+    def _new_id(self, kind: str, name: str) -> int:
+        groups, entry = self._groups[kind], self._finders[kind](name)
+        id_, spellings = groups.setdefault((names.key(name), entry), (len(groups) + 1, []))
+        spellings.append(entry or name)
+        return id_
 
     def sorted_set(self, graphs: list[SceneGraph]) -> GraphSet:
         """Alphabetical ids, which depend neither on the order of the records nor on the spelling."""
-        found = [kind.in_id_order() for kind in self._kinds.values()]
+        found = [tuple(names.plainest(spelt) for _, spelt in kind.values()) for kind in self._groups.values()]
         ordered = (tuple(sorted(listed, key=lambda name: (names.key(name), name))) for listed in found)
         return relabel(GraphSet(Vocabulary(*found), graphs), Vocabulary(*ordered))
-
-
-class _OpenNames:
-    def __init__(self, known: Sequence[str]) -> None:
-        self._find = names.finder(known)
-        self._ids: dict[str, int] = {}
-        self._groups: dict[tuple[str, str | None], tuple[int, list[str]]] = {}
-
-    def id_of(self, name: str) -> int:
-        if name not in self._ids:
-            entry = self._find(name)
-            group = self._groups.setdefault((names.key(name), entry), (len(self._groups) + 1, []))
-            self._ids[name], spellings = group
-            spellings.append(entry or name)
-        return self._ids[name]
-
-    def in_id_order(self) -> tuple[str, ...]:
-        return tuple(names.plainest(spellings) for _, spellings in self._groups.values())
 
 
 def relabel(graph_set: GraphSet, vocabulary: Vocabulary) -> GraphSet:
@@ -81,25 +70,17 @@ def relabel(graph_set: GraphSet, vocabulary: Vocabulary) -> GraphSet:
 
 def adopt(graph_set: GraphSet, vocabulary: Vocabulary, where: str) -> GraphSet:
     """Like `relabel`, but finds names in any spelling, and refuses to lose an annotation."""
-    old = Vocabulary(
-        _respelt(graph_set.vocabulary.objects, vocabulary.objects),
-        _respelt(graph_set.vocabulary.predicates, vocabulary.predicates),
-    )
+    respelt = {}
     with Faults() as faults:
-        for field, old_names, counts, known in (
-            ("objects", old.objects, _label_counts(graph_set.graphs, old), vocabulary.object_ids),
-            (
-                "predicates",
-                old.predicates,
-                _predicate_counts(graph_set.graphs, old),
-                vocabulary.predicate_ids,
-            ),
-        ):
-            for name, count in zip(old_names, counts, strict=True):
-                if count and name not in known:
+        for field, counts in _counts(graph_set.graphs, graph_set.vocabulary).items():
+            listed, known = getattr(graph_set.vocabulary, field), getattr(vocabulary, field)
+            respelt[field] = _respelt(listed, known)
+            lacking = set(respelt[field]) - set(known)
+            for name, count in zip(respelt[field], counts, strict=True):
+                if count and name in lacking:
                     hint = names.suggestion(name, known)
                     faults.add(f"{where}, {field}", f"lacks {name!r}, which the source uses. Add it.{hint}")
-    return relabel(dataclasses.replace(graph_set, vocabulary=old), vocabulary)
+    return relabel(dataclasses.replace(graph_set, vocabulary=Vocabulary(**respelt)), vocabulary)
 
 
 def _respelt(listed: Sequence[str], known: Iterable[str]) -> tuple[str, ...]:
@@ -118,11 +99,11 @@ def narrow(graph_set: GraphSet, options: ReadOptions) -> GraphSet:
             raise InputError(f"--drop-predicate: the source has no predicate {name!r}.{hint}")
     objects = whole.objects
     if options.keep_classes is not None:
-        objects = _commonest(objects, _label_counts(_training(graph_set), whole), options.keep_classes)
+        objects = _commonest(objects, _counts(_training(graph_set), whole)["objects"], options.keep_classes)
     predicates = tuple(name for name in whole.predicates if name not in dropped)
     graph_set = relabel(graph_set, Vocabulary(objects, predicates))
     if options.keep_predicates is not None:
-        counts = _predicate_counts(_training(graph_set), graph_set.vocabulary)
+        counts = _counts(_training(graph_set), graph_set.vocabulary)["predicates"]
         graph_set = relabel(
             graph_set, Vocabulary(objects, _commonest(predicates, counts, options.keep_predicates))
         )
@@ -146,14 +127,14 @@ def _new_ids(old_names: Sequence[str], ids: dict[str, int]) -> Int32[np.ndarray,
     return np.array([BACKGROUND, *(ids.get(name, BACKGROUND) for name in old_names)], np.int32)
 
 
-def _label_counts(graphs: list[SceneGraph], vocabulary: Vocabulary) -> Int64[np.ndarray, " classes"]:
+def _counts(graphs: list[SceneGraph], vocabulary: Vocabulary) -> dict[str, Int64[np.ndarray, " _"]]:
+    """The uses of each name, by the vocabulary's field."""
     labels = np.concatenate([graph.labels for graph in graphs])
-    return np.bincount(labels - 1, minlength=len(vocabulary.objects))
-
-
-def _predicate_counts(graphs: list[SceneGraph], vocabulary: Vocabulary) -> Int64[np.ndarray, " predicates"]:
     predicates = np.concatenate([graph.relations[:, 2] for graph in graphs])
-    return np.bincount(predicates - 1, minlength=len(vocabulary.predicates))
+    return {
+        "objects": np.bincount(labels - 1, minlength=len(vocabulary.objects)),
+        "predicates": np.bincount(predicates - 1, minlength=len(vocabulary.predicates)),
+    }
 
 
 def _commonest(

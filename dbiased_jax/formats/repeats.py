@@ -14,6 +14,11 @@ _LEAST_SHARE = 0.1
 """In a published set, a few images have this form by chance. They stay as they are."""
 
 
+def fresh_ends(predicates: list[int]) -> list[tuple[int, int, int]]:
+    """The relations of a format that lists no objects but the subject and object of each relation in turn."""
+    return [(2 * row, 2 * row + 1, predicate) for row, predicate in enumerate(predicates)]
+
+
 def distinct(graph: SceneGraph) -> tuple[Int64[np.ndarray, " distinct"], Int32[np.ndarray, " objects"]]:
     """The first object of each label and box, and every object's position among those."""
     positions: dict[tuple[float, ...], int] = {}

@@ -33,10 +33,7 @@ class Cut:
     splits: list[str]
     grouped: int
     """How many images have a near-duplicate."""
-    divided: int
-    """How many images form a chain that was too long to keep whole."""
-    beside_training: int
-    """How many validation images of that chain have a near-duplicate in training. No test image has."""
+    caveats: tuple[str, ...]
 
 
 def cut(graphs: Sequence[SceneGraph], classes: Sequence[str], shares: Sequence[float]) -> Cut:
@@ -61,14 +58,20 @@ def cut(graphs: Sequence[SceneGraph], classes: Sequence[str], shares: Sequence[f
     largest = np.argsort(-weights, kind="stable")[:MOST_MOVED_GROUPS]
     _even_out(by_group, portions, largest[weights[largest] > max(1, LARGE_GROUP * usable.sum())], aims)
     _fill_empty_splits(by_group, weights, draws, len(aims))
-    splits, divided = by_group[groups], 0
+    splits = by_group[groups]
+    caveats: tuple[str, ...] = ()
 
     counts = np.bincount(splits, usable, len(aims))
     if (counts < LEAST_SHARE * aims * counts.sum()).any() and weights.max() > max(1, counts.sum() / 4):
         chain = groups == weights.argmax()
         stretches = _in_stretches(splits, chain, links, usable, aims)
         if _holds_out(stretches, chain, links, usable, aims):
-            splits, divided = stretches, int(chain.sum())
+            splits = stretches
+            caveats = (
+                f"One chain of {chain.sum():,} near-duplicates, such as a video, was too long for one split "
+                f"and is cut into stretches. Where they meet, {_beside_training(splits, links).sum():,} "
+                "validation images resemble training ones.",
+            )
         elif not counts.all():
             first, second = (graphs[index].id for index in np.flatnonzero(chain)[:2])
             raise InputError(
@@ -77,12 +80,7 @@ def cut(graphs: Sequence[SceneGraph], classes: Sequence[str], shares: Sequence[f
                 'other scenes, or choose the splits yourself: in graph lines, give each image a "split" of '
                 '"train", "val" or "test", and use all three.'
             )
-    return Cut(
-        splits=[SPLITS[split] for split in splits[np.argsort(order)]],
-        grouped=int(sizes[sizes > 1].sum()),
-        divided=divided,
-        beside_training=int(_beside_training(splits, links).sum()),
-    )
+    return Cut([SPLITS[split] for split in splits[np.argsort(order)]], int(sizes[sizes > 1].sum()), caveats)
 
 
 def _links(graphs: list[SceneGraph], classes: Sequence[str]) -> csr_array:

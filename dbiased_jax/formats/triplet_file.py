@@ -18,7 +18,6 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import BACKGROUND, Vocabulary
 from dbiased_jax.files import torch_file, typed_json
 from dbiased_jax.files.faults import Faults
-from dbiased_jax.files.text_files import open_text
 from dbiased_jax.files.typed_json import Id
 from dbiased_jax.formats import names
 from dbiased_jax.formats.graph_lines import OnUnknown
@@ -76,9 +75,8 @@ def _load(path: Path) -> _Table:
                 "Save whole numbers in three columns: subject, object, predicate."
             )
         return _Table(ids.tolist())
-    with open_text(path) as file:
-        is_list = file.read().lstrip().startswith("[")
-    return _Table(typed_json.load(path, list[_Row])) if is_list else typed_json.load(path, _Table)
+    content: list[_Row] | _Table = typed_json.load(path, list[_Row] | _Table)  # type: ignore[arg-type]
+    return _Table(content) if isinstance(content, list) else content
 
 
 def _id_of(

@@ -8,29 +8,28 @@ import numpy as np
 from jaxtyping import Float32, Int64
 from numpy.typing import ArrayLike
 
+from dbiased_jax.core.boxes import are_fractions
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, SceneGraph, Vocabulary
 from dbiased_jax.files.faults import MAX_FAULTS, Faults
 from dbiased_jax.formats import repeats
-
-_LARGEST_FRACTION = 1.5
-"""Detectors' boxes reach past the border."""
-_TINY_SIDE = 8
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """What a format calls its fields, for messages, and where its ids start. `{}` stands for a position."""
 
-    box: str
-    label: str
-    ends: str
-    predicate: str
+    box: str = "box {}"
+    label: str = "label {}"
+    ends: str = "relation {}"
+    predicate: str = "relation {}"
     size: str = "width and height"
     first_label: int = 1
     first_predicate: int = 1
     may_repeat_boxes: bool = False
     """Exact repeats do not count towards the limit on boxes."""
+    sized_boxes: bool = False
+    """Boxes are x, y, width and height, and not corners."""
 
 
 class Validator:
@@ -68,14 +67,16 @@ class Validator:
         ignore_exif: bool = False,
         cut: bool = False,
     ) -> SceneGraph:
-        """Takes corner boxes in pixels, and class and predicate ids as the file numbers them."""
+        """Takes boxes in pixels, and class and predicate ids as the file numbers them."""
         width, height = size or (None, None)
         if (width is None) != (height is None):
             self._faults.add(f"{where}, {self._layout.size}", "only one is given. Give both or neither.")
         file_labels = np.asarray(labels, np.int64)
         file_relations = np.asarray(relations, np.int64).reshape(-1, 3)
         shift = (0, 0, 1 - self._layout.first_predicate)
-        with np.errstate(over="ignore"):  # What overflows becomes infinite, and is refused below.
+        with np.errstate(over="ignore", invalid="ignore"):  # What is not finite is refused below.
+            if self._layout.sized_boxes:
+                boxes = np.asarray(boxes, np.float64).reshape(-1, 2, 2).cumsum(axis=1)
             graph = SceneGraph(
                 id=image_id,
                 boxes=np.asarray(boxes, np.float32).reshape(-1, 4),
@@ -136,22 +137,17 @@ def refuse_fractions(graphs: list[SceneGraph], source: Path | str) -> None:
     Each image is judged alone, as a file may be joined from several tools' output.
     """
     graphs = [graph for graph in graphs if len(graph.boxes)]
-    suspects = [graph for graph in graphs if _stays_at_origin(graph)]
+    small = (graph for graph in graphs if graph.boxes.max() < 10)  # Spares nearly all the slower test.
+    suspects = [graph for graph in small if are_fractions(graph.boxes, graph.size)]
     # Whole numbers are honest specks, unless there is nothing else: then they are rounded fractions.
     if len(suspects) < len(graphs) or sum(len(graph.boxes) for graph in graphs) == 1:
-        suspects = [graph for graph in suspects if (graph.boxes % 1).any()]
+        suspects = [graph for graph in suspects if are_fractions(graph.boxes, graph.size, may_be_specks=True)]
     if suspects:
         others = f" and {len(suspects) - 1:,} more" if len(suspects) > 1 else ""
         raise InputError(
             f"{source}, image {suspects[0].id!r}{others}: no box reaches past pixel 1, so the coordinates "
             "seem to be fractions of the image. Multiply them by its width and height."
         )
-
-
-def _stays_at_origin(graph: SceneGraph) -> bool:
-    # A stated size of 1 × 1 is the unit square of fractions, not a tiny image.
-    is_tiny = graph.size is not None and 1 < max(graph.size) <= _TINY_SIDE
-    return not is_tiny and bool(graph.boxes.max() < _LARGEST_FRACTION)
 
 
 def _too_many(boxes: int, limit: int) -> str:

@@ -18,6 +18,19 @@ class _Names(msgspec.Struct):
     predicates: list[str]
 
 
+class NameLists(msgspec.Struct):
+    """How code derived from Scene-Graph-Benchmark stores names: indexed by id, with background first."""
+
+    ind_to_classes: list[str]
+    ind_to_predicates: list[str]
+
+    def vocabulary(self, path: Path) -> Vocabulary:
+        return Vocabulary(
+            names.table(self.ind_to_classes[1:], f"{path}, ind_to_classes"),
+            names.table(self.ind_to_predicates[1:], f"{path}, ind_to_predicates"),
+        )
+
+
 def read(path: Path) -> Vocabulary:
     content = typed_json.load(path, _Names)
     with Faults() as faults:

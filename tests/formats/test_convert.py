@@ -58,3 +58,23 @@ def test_an_interrupted_write_keeps_the_old_file(tmp_path):
         file.write("half")
         raise KeyboardInterrupt
     assert (list(tmp_path.iterdir()), out.read_text()) == ([out], "old")
+
+
+def test_a_link_is_written_through(tmp_path):
+    (tmp_path / "link").symlink_to("real")
+    assert convert(samples.graphs(tmp_path), "--out", tmp_path / "link") == 0
+    assert (tmp_path / "link").is_symlink() and len((tmp_path / "real").read_bytes().splitlines()) == 3
+
+
+@pytest.mark.parametrize("images", [5, 500])
+def test_a_full_disk_names_the_file_and_leaves_none(tmp_path, capsys, images):
+    resource = pytest.importorskip("resource")
+    source = samples.write_lines(tmp_path / "g", [samples.line(index) for index in range(images)])
+    earlier = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, earlier[1]))
+    try:
+        status = convert(source, "--out", tmp_path / "lines", "--save-vocabulary", tmp_path / "names")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, earlier)
+    assert status == 1 and str(tmp_path / "lines") in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [source]

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from dbiased_jax.formats import custom_prediction, readers
+from dbiased_jax.formats import readers
 from dbiased_jax.formats.options import ReadOptions
+from dbiased_jax.formats.readers import custom_prediction
 from tests.formats import samples
 
 RESIZED_BOX = np.array([100, 50, 500, 250])

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from dbiased_jax.cli.main import main
-from dbiased_jax.core.features import ImageFeatures
+from dbiased_jax.core.regions import Regions
 from dbiased_jax.formats import readers
 from dbiased_jax.formats.options import ReadOptions
 from dbiased_jax.prepare.photo_features import PhotoFeatures
@@ -19,10 +19,10 @@ SIDEWAYS_TURN, HALF_TURN = 6, 3
 class BrightnessDetector:
     classes, identity, batch_size = None, None, 1
 
-    def extract(self, pixels, boxes, detect):
+    def regions(self, pixels, boxes, detect):
         for photo, corners in zip(pixels, boxes, strict=True):
             means = [[photo[y1:y2, x1:x2].mean()] for x1, y1, x2, y2 in corners.astype(int)]
-            yield ImageFeatures(box_features=np.array(means))
+            yield Regions(photo.shape[1::-1], corners, features=np.array(means)), None
 
 
 def brightness(folder, graph_set):

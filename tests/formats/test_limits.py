@@ -7,8 +7,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from dbiased_jax import photos
@@ -20,8 +18,8 @@ from dbiased_jax.datasets import records
 from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.drawing import picture
 from dbiased_jax.files import array_files, manifests, text_files, typed_json
-from dbiased_jax.files.json_depth import MAX_DEPTH, count_separators, refuse_deep_nesting
-from dbiased_jax.formats import detections, graph_lines, readers, validation, vg150, word_vectors
+from dbiased_jax.formats import detections, graph_lines, readers, validation, word_vectors
+from dbiased_jax.formats.readers import vg150
 from dbiased_jax.predict.predictor import Predictor
 from tests.formats import samples
 from tests.formats.mutations import get
@@ -30,7 +28,9 @@ from tests.formats.samples import FORMAT_OF, line, write_json, write_lines
 VOCABULARY = Vocabulary(("person",), ())
 PERSON = ("person", [0, 0, 9, 9])
 TOO_MANY = "1,001 (boxes|detections)"
-TOO_DEEP = "nested deeper than the limit of 100"
+TOO_DEEP = "nested deeper than Python can follow"
+SAFE_DEPTH = 500
+DEEP = "[" * 20_000 + "]" * 20_000
 
 
 def people(count):
@@ -56,35 +56,14 @@ def test_the_docs_state_the_limits():
         text_files.MAX_LINE_LENGTH,
         records.MAX_FEATURE_BYTES,
         array_files.MAX_BYTES,
-        MAX_DEPTH,
+        SAFE_DEPTH,
         vg150.MAX_IMAGES,
         vg150.MAX_ROWS,
     ]
 
 
-TRICKY_TEXT = st.text('[]{}"\\ué\n', max_size=6)
-
-
-@given(st.lists(st.tuples(TRICKY_TEXT, TRICKY_TEXT), min_size=1, max_size=5), st.booleans())
-def test_depth_is_exact_whatever_the_strings_hold(texts, ensure_ascii):
-    value = "[" * 200
-    for level in range(MAX_DEPTH):
-        first, second = texts[level % len(texts)]
-        value = [first, value, second] if level % 3 else {first: second, first + "x": value}
-    refuse_deep_nesting(json.dumps(value, ensure_ascii=ensure_ascii).encode(), "here")
-    with pytest.raises(InputError, match=TOO_DEEP):
-        refuse_deep_nesting(json.dumps([{}, value], ensure_ascii=ensure_ascii).encode(), "here")
-
-
-@given(
-    st.lists(st.text('[]{}",\\', max_size=4) | st.lists(st.dictionaries(TRICKY_TEXT, st.none())), min_size=1)
-)
-def test_entries_are_counted_whatever_they_hold(entries):
-    assert count_separators(json.dumps(entries).encode()) == len(entries) - 1
-
-
 @pytest.mark.parametrize("odd", [float("nan"), float("inf"), -float("inf"), "a, NaN", None])
-def test_too_many_boxes_never_reach_the_slow_parser(tmp_path, monkeypatch, odd):
+def test_too_many_boxes_are_refused_before_the_slow_search_for_faults(tmp_path, monkeypatch, odd):
     monkeypatch.setattr(validation, "MAX_LISTED_BOXES", MAX_BOXES)
 
     def read(count):
@@ -93,25 +72,26 @@ def test_too_many_boxes_never_reach_the_slow_parser(tmp_path, monkeypatch, odd):
 
     with pytest.raises(InputError, match=r"objects\[999\]\.box"):
         read(MAX_BOXES)
-    monkeypatch.delattr(typed_json, "_parse")
+    monkeypatch.delattr(typed_json, "convert")
     with pytest.raises(InputError, match=f"line 1: {TOO_MANY}"):
         read(MAX_BOXES + 1)
 
 
-def test_a_cut_line_is_refused_for_its_boxes_only_if_they_are_too_many(tmp_path, monkeypatch):
-    monkeypatch.setattr(validation, "MAX_LISTED_BOXES", MAX_BOXES)
-    for count, relations, message in [(MAX_BOXES + 1, 0, TOO_MANY), (2, 2000, "not valid JSON")]:
-        text = json.dumps(line("a", ([PERSON] * count, [(0, "on", 1)] * relations)))
-        (tmp_path / "g").write_text(text[: text.rindex("]}")].removesuffix('], "relations": ['))
-        with pytest.raises(InputError, match=message):
+def test_nesting_is_read_or_refused_at_any_depth(tmp_path):
+    """Near Python's limit, the parser may pass what the search for faults cannot."""
+    refused = []
+    for depth in [SAFE_DEPTH - 1, *range(850, 1010), 20_000]:
+        deep = "[" * depth + "NaN" + "]" * depth
+        (tmp_path / "g").write_text(f'{{"id": 1, "objects": [], "extra": {deep}, "w": {deep}}}')
+        try:
             readers.read(tmp_path / "g")
-
-
-def test_nesting_at_the_limit_is_read_also_by_the_slow_parser(tmp_path):
-    for extra in (0, float("nan")):
-        assert readers.read(write_lines(tmp_path / "g", [line("a", extra=nested(MAX_DEPTH - 1, extra))]))
-    with pytest.raises(InputError, match=f"line 1: JSON {TOO_DEEP}"):
-        readers.read(write_lines(tmp_path / "g", [line("a", extra=nested(MAX_DEPTH))]))
+        except InputError as error:
+            assert f"line 1: JSON {TOO_DEEP}" in str(error)
+            refused.append(depth)
+        (tmp_path / "g").write_text(f'{{"id": {deep}, "objects": []}}')
+        with pytest.raises(InputError, match=f"Expected|{TOO_DEEP}"):
+            readers.read(tmp_path / "g")
+    assert SAFE_DEPTH <= refused[0] <= 20_000
 
 
 @pytest.mark.parametrize("sample", [sample for sample in FORMAT_OF if sample is not samples.open_images_csv])
@@ -126,8 +106,9 @@ def test_every_json_file_of_a_source_is_bounded(tmp_path, sample):
 
 
 def test_manifests_are_bounded(tmp_path):
-    with pytest.raises(InputError, match=TOO_DEEP):
-        manifests.read(write_json(tmp_path / "run.json", {"format_version": 1, "a": nested(MAX_DEPTH)}), dict)
+    (tmp_path / "run.json").write_text(f'{{"format_version": 1, "a": {DEEP}}}')
+    with pytest.raises(InputError, match=r"run\.json is damaged"):
+        manifests.read(tmp_path / "run.json", dict)
 
 
 @pytest.mark.parametrize(
@@ -169,10 +150,10 @@ def test_every_verb_refuses_lines_past_a_limit(tmp_path, monkeypatch, capsys, ve
     for record, message in [
         (line("a", (people(MAX_BOXES + 1), [])), TOO_MANY),
         (line("a", ([PERSON], []), width=MAX_SIDE + 1, height=9), "1 to 1,000,000 pixels"),
-        (line("a", ([PERSON], []), extra=nested(MAX_DEPTH)), TOO_DEEP),
+        (line("a", ([PERSON], []), extra="DEEP"), TOO_DEEP),
         (line("a" * 100_000, ([PERSON], [])), "longer than the limit"),
     ]:
-        write_lines(tmp_path / "BAD", [record])
+        (tmp_path / "BAD").write_text(json.dumps(record).replace('"DEEP"', DEEP))
         assert main(verb.split()) == 1
         assert re.search(f"BAD, line 1.*{message}", capsys.readouterr().err)
 
@@ -195,7 +176,6 @@ def test_lines_of_every_kind_are_bounded(tmp_path, monkeypatch):
     ("entry", "count", "message"),
     [
         ({}, MAX_BOXES + 1, TOO_MANY),
-        ({"extra": nested(MAX_DEPTH)}, 1, TOO_DEEP),
         ({"extra": nested(100_000)}, 1, TOO_DEEP),
         ({"score": np.float32("nan")}, 1, "score of object 0: nan"),
         ({"box": object()}, 1, "cannot read a value of type object"),

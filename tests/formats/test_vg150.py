@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.formats import readers, vg150
+from dbiased_jax.formats import readers
 from dbiased_jax.formats.options import ReadOptions
+from dbiased_jax.formats.readers import vg150
 from tests.formats import samples
 
 

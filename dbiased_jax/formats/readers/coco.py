@@ -14,6 +14,7 @@ from dbiased_jax.files import text_files, typed_json
 from dbiased_jax.files.faults import Faults
 from dbiased_jax.files.typed_json import Box, Id, Index, Triple
 from dbiased_jax.formats import names
+from dbiased_jax.formats.readers.base import FORMATS, Format, Source
 from dbiased_jax.formats.validation import Layout, Validator
 
 _LAYOUT = Layout(
@@ -21,13 +22,8 @@ _LAYOUT = Layout(
     label="category_id of its annotation {}",
     ends="its relation {} in rel.json",
     predicate="predicate of its relation {}",
+    sized_boxes=True,
 )
-
-
-@dataclasses.dataclass(frozen=True)
-class CocoSet(GraphSet):
-    category_names: dict[int, str] = dataclasses.field(default_factory=dict)
-    """By the source's category ids, which COCO results refer to. Empty if its files disagree on them."""
 
 
 class _Category(msgspec.Struct):
@@ -83,33 +79,35 @@ class _File:
     """From `rel.json`: rows whose ends are positions among the image's annotations, in file order."""
 
 
-def corners(bbox: Box) -> Box:
-    x, y, width, height = bbox
-    return x, y, x + width, y + height
+@FORMATS.register("coco")
+class Coco(Format):
+    files = ("rel.json", "_annotations.coco.json", "*train*.json", "*val*.json", "*dev*.json", "*test*.json")
+    is_general = True
 
-
-def read(source: Path, known: Vocabulary | None = None) -> CocoSet:
-    source = source.parent if source.name == "rel.json" else source
-    rel_path = text_files.folder_of(source) / "rel.json"
-    rel_json = typed_json.load(rel_path, _RelJson) if rel_path.exists() else None
-    sources = [_load(path, rel_json) for path in _annotation_files(source)]
-    # Files are joined by name, since exporters may number the classes of each split anew.
-    _spell_alike([file.classes for file in sources], known.objects if known else ())
-    _spell_alike([file.predicates for file in sources], known.predicates if known else ())
-    classes = [entry for file in sources for entry in file.classes.items()]
-    predicates = [entry for file in sources for entry in file.predicates.items()]
-    vocabulary = Vocabulary(_in_id_order(classes), _in_id_order(predicates))
-    # They may number the images anew, too.
-    image_ids = [id_ for file in sources for id_ in {str(image.id) for image in file.content.images}]
-    needs_prefix = len(set(image_ids)) < len(image_ids)
-    with Faults() as faults:
-        validator = Validator(faults, _LAYOUT)
-        graphs = [
-            graph for file in sources for graph in _graphs(file, needs_prefix, vocabulary, validator, faults)
-        ]
-    return CocoSet(
-        vocabulary, graphs, category_names=dict(classes) if len(dict(classes)) == len(set(classes)) else {}
-    )
+    def read(self, source: Source) -> GraphSet:
+        path = source.path.parent if source.path.name == "rel.json" else source.path
+        rel_path = text_files.folder_of(path) / "rel.json"
+        rel_json = typed_json.load(rel_path, _RelJson) if rel_path.exists() else None
+        sources = [_load(file, rel_json) for file in _annotation_files(path)]
+        known = source.vocabulary or Vocabulary((), ())
+        # Files are joined by name, since exporters may number the classes of each split anew.
+        _spell_alike([file.classes for file in sources], known.objects)
+        _spell_alike([file.predicates for file in sources], known.predicates)
+        classes = [entry for file in sources for entry in file.classes.items()]
+        predicates = [entry for file in sources for entry in file.predicates.items()]
+        vocabulary = Vocabulary(_in_id_order(classes), _in_id_order(predicates))
+        # They may number the images anew, too.
+        image_ids = [id_ for file in sources for id_ in {str(image.id) for image in file.content.images}]
+        needs_prefix = len(set(image_ids)) < len(image_ids)
+        with Faults() as faults:
+            validator = Validator(faults, _LAYOUT)
+            graphs = [
+                graph
+                for file in sources
+                for graph in _graphs(file, needs_prefix, vocabulary, validator, faults)
+            ]
+        files_agree = len(dict(classes)) == len(set(classes))
+        return GraphSet(vocabulary, graphs, category_names=dict(classes) if files_agree else {})
 
 
 def _annotation_files(source: Path) -> list[Path]:
@@ -218,7 +216,7 @@ def _graphs(
         yield validator.graph(
             f"{file.path}, images[{position}] (id {image_id})",
             prefix + image_id,
-            boxes=[corners(entry.bbox) for entry in annotations[image_id]],
+            boxes=[entry.bbox for entry in annotations[image_id]],
             labels=[label_ids.get(entry.category_id, BACKGROUND) for entry in annotations[image_id]],
             relations=[
                 (*ends, predicate_ids.get(id_, BACKGROUND)) for *ends, id_ in relations.get(image_id, [])

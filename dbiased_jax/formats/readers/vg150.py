@@ -16,6 +16,7 @@ from dbiased_jax.files.faults import Faults
 from dbiased_jax.files.typed_json import Id, Index
 from dbiased_jax.formats import completion, names
 from dbiased_jax.formats.photo_folder import PhotoFolder
+from dbiased_jax.formats.readers.base import FORMATS, Format, Source
 from dbiased_jax.formats.validation import Layout, Validator
 
 logger = logging.getLogger(__name__)
@@ -58,64 +59,68 @@ class _Image(msgspec.Struct):
     url: Any = None
 
 
-def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
-    path = text_files.require(source, "VG-SGG-with-attri.h5", "*VG-SGG*.h5", "*.h5")[0]
-    arrays = _read_arrays(path)
-    vocabulary = _read_vocabulary(text_files.require(path.parent, "*dicts*.json")[0])
-    rows = len(arrays["split"])
-    images = _read_images(path.with_name("image_data.json"), rows, photos)
-    stored, ends, predicates = arrays["boxes_1024"], arrays["relationships"], arrays["predicates"]
-    in_pixels = _holds_pixel_corners(stored, path)
+@FORMATS.register("vg150")
+class Vg150(Format):
+    files = ("*.h5", "*dicts*.json", "image_data.json")
 
-    graphs = []
-    rows_used = np.zeros(2, np.int64)
-    with Faults() as faults:
-        validator = Validator(faults, _LAYOUT, vocabulary)
-        for row, code in enumerate(arrays["split"].tolist()):
-            image = images[row] if images else None
-            where = f"{path}, row {row}" + (f" (image {image.image_id})" if image else "")
-            box_rows = _row_range(arrays, "box", row, len(stored), where, faults)
-            relation_rows = _row_range(arrays, "rel", row, len(ends), where, faults)
-            if box_rows is None or relation_rows is None:
-                continue
-            if not validator.admits(where, box_rows.stop - box_rows.start):
-                continue
-            rows_used += (box_rows.stop - box_rows.start, relation_rows.stop - relation_rows.start)
-            if rows_used.max() > MAX_ROWS:
-                raise InputError(
-                    f"{where}: the images' ranges overlap, and pass the limit of {MAX_ROWS:,} rows."
-                )
-            if code not in _SPLITS:
-                faults.add(f"{where}, split", f"{code} is no split. Use 0 (train), 1 (val) or 2 (test).")
-            size = (image.width, image.height) if image else None
-            scale = max(*size, 1) / _LONG_SIDE if size else 1
-            graphs.append(
-                validator.graph(
-                    where,
-                    # A bare row number would be taken for an image id, and matched with the wrong photo.
-                    str(image.image_id) if image else f"row-{row}",
-                    boxes=stored[box_rows] if in_pixels else _corners(stored[box_rows]) * scale,
-                    labels=arrays["labels"][box_rows],
-                    relations=np.column_stack(
-                        [ends[relation_rows] - box_rows.start, predicates[relation_rows]]
-                    ),
-                    size=size,
-                    split=_SPLITS.get(code),
-                    photo=f"{image.image_id}.jpg" if image else None,
-                    ignore_exif=True,
-                )
-            )
+    def read(self, source: Source) -> GraphSet:
+        path = text_files.require(source.path, "VG-SGG-with-attri.h5", "*VG-SGG*.h5", "*.h5")[0]
+        arrays = _read_arrays(path)
+        vocabulary = _read_vocabulary(text_files.require(path.parent, "*dicts*.json")[0])
+        rows = len(arrays["split"])
+        images = _read_images(path.with_name("image_data.json"), rows, source.photos)
+        stored, ends, predicates = arrays["boxes_1024"], arrays["relationships"], arrays["predicates"]
+        in_pixels = _holds_pixel_corners(stored, path)
 
-    caveats = []
-    if rows != IMAGES:
-        caveats.append(f"The file has {rows:,} images, and VG150 has {IMAGES:,}.")
-    if in_pixels:
-        caveats.append(f"boxes_1024 is read as corners in pixels, as its values pass {_LONG_SIDE}.")
-    elif not images:
-        caveats.append(f"Without image_data.json, boxes are in units of 1/{_LONG_SIDE} of the long side.")
-    graphs = completion.first_as_validation(graphs, VALIDATION_IMAGES)
-    # Clipping is the last step of the field's decoding.
-    return completion.clip_boxes(GraphSet(vocabulary, graphs, caveats=tuple(caveats)))
+        graphs = []
+        rows_used = np.zeros(2, np.int64)
+        with Faults() as faults:
+            validator = Validator(faults, _LAYOUT, vocabulary)
+            for row, code in enumerate(arrays["split"].tolist()):
+                image = images[row] if images else None
+                where = f"{path}, row {row}" + (f" (image {image.image_id})" if image else "")
+                box_rows = _row_range(arrays, "box", row, len(stored), where, faults)
+                relation_rows = _row_range(arrays, "rel", row, len(ends), where, faults)
+                if box_rows is None or relation_rows is None:
+                    continue
+                if not validator.admits(where, box_rows.stop - box_rows.start):
+                    continue
+                rows_used += (box_rows.stop - box_rows.start, relation_rows.stop - relation_rows.start)
+                if rows_used.max() > MAX_ROWS:
+                    raise InputError(
+                        f"{where}: the images' ranges overlap, and pass the limit of {MAX_ROWS:,} rows."
+                    )
+                if code not in _SPLITS:
+                    faults.add(f"{where}, split", f"{code} is no split. Use 0 (train), 1 (val) or 2 (test).")
+                size = (image.width, image.height) if image else None
+                scale = max(*size, 1) / _LONG_SIDE if size else 1
+                graphs.append(
+                    validator.graph(
+                        where,
+                        # A bare row number would be taken for an image id, and matched with the wrong photo.
+                        str(image.image_id) if image else f"row-{row}",
+                        boxes=stored[box_rows] if in_pixels else _corners(stored[box_rows]) * scale,
+                        labels=arrays["labels"][box_rows],
+                        relations=np.column_stack(
+                            [ends[relation_rows] - box_rows.start, predicates[relation_rows]]
+                        ),
+                        size=size,
+                        split=_SPLITS.get(code),
+                        photo=f"{image.image_id}.jpg" if image else None,
+                        ignore_exif=True,
+                    )
+                )
+
+        caveats = []
+        if rows != IMAGES:
+            caveats.append(f"The file has {rows:,} images, and VG150 has {IMAGES:,}.")
+        if in_pixels:
+            caveats.append(f"boxes_1024 is read as corners in pixels, as its values pass {_LONG_SIDE}.")
+        elif not images:
+            caveats.append(f"Without image_data.json, boxes are in units of 1/{_LONG_SIDE} of the long side.")
+        graphs = completion.first_as_validation(graphs, VALIDATION_IMAGES)
+        # Clipping is the last step of the field's decoding.
+        return completion.clip_boxes(GraphSet(vocabulary, graphs, caveats=tuple(caveats)))
 
 
 def _read_arrays(path: Path) -> _Arrays:
@@ -141,13 +146,7 @@ def _read_arrays(path: Path) -> _Arrays:
                     faults.add(str(path), f"these arrays must have equally many rows: {lengths}.")
     except InputError:
         raise
-    except (
-        OSError,
-        KeyError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-    ) as error:  # All from h5py, on damaged files.
+    except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:  # From h5py, on damaged files.
         raise InputError(
             f"{path}: not a whole HDF5 file ({error}). Download it again, or check --format."
         ) from None

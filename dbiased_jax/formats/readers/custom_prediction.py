@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import msgspec
 import numpy as np
@@ -15,9 +15,10 @@ from dbiased_jax.core.resizing import SHORT_SIDE, reference_size
 from dbiased_jax.files import text_files, typed_json
 from dbiased_jax.files.faults import Faults
 from dbiased_jax.files.typed_json import Box, Index
-from dbiased_jax.formats.gqa200 import NameLists
 from dbiased_jax.formats.photo_folder import PhotoFolder
+from dbiased_jax.formats.readers.base import FORMATS, Format, Source
 from dbiased_jax.formats.validation import Layout, Validator
+from dbiased_jax.formats.vocabulary_file import NameLists
 from dbiased_jax.photos import is_photo, upright_size
 
 logger = logging.getLogger(__name__)
@@ -42,49 +43,54 @@ class _Prediction(msgspec.Struct):
     rel_all_scores: list[list[float]] = []
 
 
-def read(source: Path, photos: PhotoFolder | None) -> GraphSet:
-    (path,) = text_files.require(source, "custom_prediction.json")
-    info_file = path.with_name("custom_data_info.json")
-    info = typed_json.load(info_file, _Info)
-    vocabulary = info.vocabulary(info_file)
-    photo_paths = {str(position): name for position, name in enumerate(info.idx_to_files)}
-    graphs = []
-    with Faults() as faults:
-        validator = Validator(faults, _LAYOUT, vocabulary)
-        for key, entry in typed_json.load_by_image(path, dict[str, _Prediction]).items():
-            where = f"{path}, image {key!r}"
-            if key not in photo_paths:
-                faults.add(where, f"not in idx_to_files of {info_file.name}. Use one run's files.")
-            elif problem := _length_problem(entry, len(vocabulary.predicates)):
-                faults.add(where, problem)
-            else:
-                graph = validator.graph(
-                    where,
-                    # That program reads one flat folder, so the file name identifies a photo.
-                    PurePosixPath(photo_paths[key].replace("\\", "/")).name,
-                    boxes=entry.bbox,
-                    labels=entry.bbox_labels,
-                    relations=[
-                        (*pair, label) for pair, label in zip(entry.rel_pairs, entry.rel_labels, strict=True)
-                    ],
-                    object_scores=entry.bbox_scores,
-                    relation_scores=entry.rel_scores,
-                    ignore_exif=True,
-                )
-                if not faults:
-                    graph = _with_runners_up(graph, np.array(entry.rel_all_scores, np.float32))
-                    graphs.append(_in_original_pixels(graph, photo_paths[key], photos))
+@FORMATS.register("custom-prediction")
+class CustomPrediction(Format):
+    files = ("custom_prediction.json", "custom_data_info.json")
 
-    unplaced = [graph.id for graph in graphs if graph.size is None]
-    if not unplaced:
-        return GraphSet(vocabulary, graphs)
-    caveat = (
-        f"For {len(unplaced):,} of the images, such as {unplaced[0]}, the photo is not found, so the "
-        f"boxes stay in pixels of the resized image (short side up to {SHORT_SIDE}) and fit neither the "
-        "photo nor its annotations. Pass --photos."
-    )
-    logger.warning(caveat)
-    return GraphSet(vocabulary, graphs, caveats=(caveat,))
+    def read(self, source: Source) -> GraphSet:
+        (path,) = text_files.require(source.path, "custom_prediction.json")
+        info_file = path.with_name("custom_data_info.json")
+        info = typed_json.load(info_file, _Info)
+        vocabulary = info.vocabulary(info_file)
+        photo_paths = {str(position): name for position, name in enumerate(info.idx_to_files)}
+        graphs = []
+        with Faults() as faults:
+            validator = Validator(faults, _LAYOUT, vocabulary)
+            for key, entry in typed_json.load_by_image(path, dict[str, _Prediction]).items():
+                where = f"{path}, image {key!r}"
+                if key not in photo_paths:
+                    faults.add(where, f"not in idx_to_files of {info_file.name}. Use one run's files.")
+                elif problem := _length_problem(entry, len(vocabulary.predicates)):
+                    faults.add(where, problem)
+                else:
+                    graph = validator.graph(
+                        where,
+                        # That program reads one flat folder, so the file name identifies a photo.
+                        PurePosixPath(photo_paths[key].replace("\\", "/")).name,
+                        boxes=entry.bbox,
+                        labels=entry.bbox_labels,
+                        relations=[
+                            (*pair, label)
+                            for pair, label in zip(entry.rel_pairs, entry.rel_labels, strict=True)
+                        ],
+                        object_scores=entry.bbox_scores,
+                        relation_scores=entry.rel_scores,
+                        ignore_exif=True,
+                    )
+                    if not faults:
+                        graph = _with_runners_up(graph, np.array(entry.rel_all_scores, np.float32))
+                        graphs.append(_in_original_pixels(graph, photo_paths[key], source.photos))
+
+        unplaced = [graph.id for graph in graphs if graph.size is None]
+        if not unplaced:
+            return GraphSet(vocabulary, graphs)
+        caveat = (
+            f"For {len(unplaced):,} of the images, such as {unplaced[0]}, the photo is not found, so the "
+            f"boxes stay in pixels of the resized image (short side up to {SHORT_SIDE}) and fit neither the "
+            "photo nor its annotations. Pass --photos."
+        )
+        logger.warning(caveat)
+        return GraphSet(vocabulary, graphs, caveats=(caveat,))
 
 
 def _length_problem(entry: _Prediction, predicates: int) -> str | None:
