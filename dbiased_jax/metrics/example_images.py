@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int, UInt8
 
 from dbiased_jax.core.graphs import SceneGraph, Vocabulary
-from dbiased_jax.metrics.matching import Objects, Triplets, annotated_pairs, recalled, starts
+from dbiased_jax.metrics.matching import JoinedBoxes, Triplets, annotated_pairs, recalled, starts
 from dbiased_jax.metrics.ranking import DenseRanker, PairScores
 
 IMAGES = 6
@@ -80,8 +80,8 @@ def choose(
 def describe(truth: SceneGraph, prediction: PairScores, vocabulary: Vocabulary) -> ExampleImage:
     ranking = DenseRanker(prediction, TRIPLETS).rank(per_pair=1)
     true_rows = recalled(
-        Triplets.join(Objects.join([prediction.boxes], [prediction.labels]), [ranking.relations], vocabulary),
-        Triplets.join(Objects.join([truth.boxes], [truth.labels]), [truth.relations], vocabulary),
+        Triplets.join(JoinedBoxes.of([prediction]), [ranking.relations], vocabulary),
+        Triplets.join(JoinedBoxes.of([truth]), [truth.relations], vocabulary),
     )
     is_annotated = annotated_pairs(truth, prediction)
     guesses = []

@@ -1,20 +1,46 @@
-"""Refuses arrays that would give a wrong score without any error."""
+"""Refuses arrays that would give a wrong score without any error.
+
+The readers' `Validator` decides which values a graph may hold. As it would slow scoring down, it only sees
+the images in which some lowest or highest value looks wrong.
+"""
+
+import dataclasses
 
 import numpy as np
 from jaxtyping import Int
 
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import MAX_BOXES, MAX_SIDE, SceneGraph, Vocabulary
-from dbiased_jax.metrics.ranking import PairScores, are_scores, extremes
+from dbiased_jax.files.faults import Faults
+from dbiased_jax.formats.validation import Layout, Validator
+from dbiased_jax.metrics.ranking import PairScores, are_scores, is_within
 
 UNKNOWN = -1
 """In a predicted graph, a label or predicate outside the vocabulary. It ranks and never matches."""
 
-ID_RULE = "ids start at 1, as 0 is the background"
+_FIELDS = Layout("boxes[{}]", "labels[{}]", "pair {}", "predicate of pair {}", may_repeat_boxes=True)
 
 
-def check_truth(graph: SceneGraph, vocabulary: Vocabulary) -> None:
-    _check_graph(graph, vocabulary, "annotated", may_be_unknown=False)
+def check_graph(side: str, graph: SceneGraph, vocabulary: Vocabulary, may_be_unknown: bool = False) -> None:
+    _check_array(f"{side} labels", graph.labels, (len(graph.labels),), integers=True)
+    _check_array(f"{side} relations", graph.relations, (len(graph.relations), 3), integers=True)
+    _check_array(f"{side} boxes", graph.boxes, (len(graph.labels), 4))
+    is_right = True
+    for scores, owners in ((graph.object_scores, graph.labels), (graph.relation_scores, graph.relations)):
+        if scores is not None:
+            _check_array(f"{side} scores", scores, (len(owners),))
+            is_right &= are_scores(scores)
+    if may_be_unknown:
+        labels, relations = graph.labels.copy(), graph.relations.copy()
+        labels[labels == UNKNOWN] = relations[relations[:, 2] == UNKNOWN, 2] = 1
+        graph = dataclasses.replace(graph, labels=labels, relations=relations)
+    if not (
+        is_right
+        and _objects_look_right(graph, vocabulary)
+        and is_within(graph.relations[:, :2], 0, len(graph.labels) - 1)
+        and is_within(graph.relations[:, 2], 1, len(vocabulary.predicates))
+    ):
+        _validate(side, graph, vocabulary, graph.relations, graph.relation_scores)
 
 
 def check_prediction(prediction: PairScores | SceneGraph, truth: SceneGraph, vocabulary: Vocabulary) -> None:
@@ -24,8 +50,7 @@ def check_prediction(prediction: PairScores | SceneGraph, truth: SceneGraph, voc
                 'the prediction was cut for reading ("cut": true), so its recall would be far too low. '
                 "Predict again with `dbiased predict --full`, or with `full=True` in Python"
             )
-        _check_graph(prediction, vocabulary, "predicted", may_be_unknown=True)
-        _check_scores("relation scores", prediction.relation_scores, len(prediction.relations))
+        check_graph("predicted", prediction, vocabulary, may_be_unknown=True)
     elif isinstance(prediction, PairScores):
         columns, predicates = prediction.probabilities.shape[1], len(vocabulary.predicates)
         if columns != predicates + 1:
@@ -33,15 +58,19 @@ def check_prediction(prediction: PairScores | SceneGraph, truth: SceneGraph, voc
                 f"probabilities have {columns} columns; expected {predicates + 1}: "
                 f"the background, then the {predicates} predicates"
             )
-        # Where they were given to the model, these are often the very arrays that `check_truth` has seen.
-        if prediction.labels is not truth.labels:
-            _check_ids("predicted labels", prediction.labels, len(vocabulary.objects))
-        if prediction.boxes is not truth.boxes:
-            _check_boxes("predicted", prediction.boxes, len(prediction.labels))
-        _check_indices("pairs", prediction.pairs, len(prediction.labels))
+        _check_array("predicted labels", prediction.labels, prediction.labels.shape, integers=True)
+        _check_array("pairs", prediction.pairs, prediction.pairs.shape, integers=True)
+        # Where they were given to the model, these are often the very arrays that were checked as the truth.
+        is_given = prediction.boxes is truth.boxes and prediction.labels is truth.labels
+        if not (
+            (is_given or _objects_look_right(prediction, vocabulary))
+            and is_within(prediction.pairs, 0, len(prediction.labels) - 1)
+            and are_scores(prediction.object_scores)
+        ):
+            relations = np.insert(prediction.pairs, 2, 1, axis=1)
+            _validate("predicted", prediction, vocabulary, relations)
     else:
         raise InputError(f"a prediction is PairScores, a SceneGraph or None, not {type(prediction).__name__}")
-    _check_scores("object scores", prediction.object_scores, len(prediction.labels))
 
 
 def check_box_counts(truth: SceneGraph, prediction: PairScores | SceneGraph) -> None:
@@ -50,65 +79,41 @@ def check_box_counts(truth: SceneGraph, prediction: PairScores | SceneGraph) -> 
             raise InputError(f"{len(boxes):,} {side} boxes; the limit is {MAX_BOXES:,}. Keep the best ones")
 
 
-def check_class_triplets(name: str, triplets: Int[np.ndarray, "triplets 3"], vocabulary: Vocabulary) -> None:
-    _check_shape(f"{name} triplets", triplets, (*triplets.shape[:1], 3))
-    _check_ids(f"{name} classes (columns 0 and 1)", triplets[:, :2], len(vocabulary.objects))
-    _check_ids(f"{name} predicates (column 2)", triplets[:, 2], len(vocabulary.predicates))
+def check_class_triplets(name: str, triplets: np.ndarray, vocabulary: Vocabulary) -> None:
+    _check_array(f"{name} triplets", triplets, (*triplets.shape[:1], 3), integers=True)
+    for kind, ids, names in (
+        ("classes (columns 0 and 1)", triplets[:, :2], vocabulary.objects),
+        ("predicates (column 2)", triplets[:, 2], vocabulary.predicates),
+    ):
+        if not is_within(ids, 1, len(names)):
+            raise InputError(f"{name} {kind} must have ids from 1 to {len(names)}, as 0 is the background")
 
 
-def _check_graph(graph: SceneGraph, vocabulary: Vocabulary, side: str, may_be_unknown: bool) -> None:
-    _check_shape(f"{side} labels", graph.labels, (len(graph.labels),))
-    _check_shape(f"{side} relations", graph.relations, (len(graph.relations), 3))
-    _check_boxes(side, graph.boxes, len(graph.labels))
-    _check_indices(f"{side} relations", graph.relations[:, :2], len(graph.labels))
-    labels, predicates = graph.labels, graph.relations[:, 2]
-    if may_be_unknown:
-        labels, predicates = labels[labels != UNKNOWN], predicates[predicates != UNKNOWN]
-    _check_ids(f"{side} labels", labels, len(vocabulary.objects))
-    _check_ids(f"{side} predicates", predicates, len(vocabulary.predicates))
-
-
-def _check_shape(name: str, array: np.ndarray, shape: tuple[int, ...]) -> None:
+def _check_array(name: str, array: object, shape: tuple[int, ...], integers: bool = False) -> None:
     if not isinstance(array, np.ndarray):
         raise InputError(f"{name} must be a NumPy array of shape {shape}, not {type(array).__name__}")
     if array.shape != shape:
         raise InputError(f"{name} have shape {array.shape}; expected {shape}")
+    if integers and array.size and array.dtype.kind not in "iu":
+        raise InputError(f"{name} must be integers, not {array.dtype}")
 
 
-def _check_integers(name: str, values: np.ndarray, lowest: int, highest: int, rule: str) -> None:
-    if not values.size:
-        return
-    if values.dtype.kind not in "iu":
-        raise InputError(f"{name} must be integers, not {values.dtype}")
-    low, high = extremes(values)
-    if low < lowest or high > highest:
-        raise InputError(f"{name} hold {low if low < lowest else high}, outside {lowest}..{highest}; {rule}")
+def _objects_look_right(graph: SceneGraph | PairScores, vocabulary: Vocabulary) -> bool:
+    return (
+        is_within(graph.labels, 1, len(vocabulary.objects))
+        and is_within(graph.boxes, -MAX_SIDE, MAX_SIDE)
+        and is_within(np.subtract(graph.boxes[:, 2:], graph.boxes[:, :2], dtype=np.float32), 0, np.inf)
+    )
 
 
-def _check_ids(name: str, ids: np.ndarray, count: int) -> None:
-    _check_integers(name, ids, 1, count, ID_RULE)
-
-
-def _check_indices(name: str, indices: np.ndarray, objects: int) -> None:
-    _check_integers(name, indices, 0, objects - 1, "subject and object are positions in the list of boxes")
-
-
-def _check_boxes(side: str, boxes: np.ndarray, objects: int) -> None:
-    _check_shape(f"{side} boxes", boxes, (objects, 4))
-    if not objects:
-        return
-    low, high = extremes(boxes)
-    if not -MAX_SIDE <= low <= high <= MAX_SIDE:
-        raise InputError(f"{side} boxes must be finite pixel coordinates of at most {MAX_SIDE:,}")
-    extents = np.subtract(boxes[:, 2:], boxes[:, :2], dtype=np.float32)
-    # Both ends are included, so a detector's box may end up to a pixel before its start.
-    if extents.item(extents.argmin()) < -1:
-        raise InputError(f"{side} boxes must be finite x1, y1, x2, y2 in pixels, with x1 ≤ x2 and y1 ≤ y2")
-
-
-def _check_scores(name: str, scores: np.ndarray | None, count: int) -> None:
-    if scores is None:
-        return
-    _check_shape(name, scores, (count,))
-    if not are_scores(scores):
-        raise InputError(f"{name} must be finite and not negative, as they are multiplied; are they logits?")
+def _validate(
+    side: str,
+    objects: SceneGraph | PairScores,
+    vocabulary: Vocabulary,
+    relations: Int[np.ndarray, "relations 3"],
+    relation_scores: np.ndarray | None = None,
+) -> None:
+    arrays = {name: getattr(objects, name) for name in ("boxes", "labels", "object_scores")}
+    with Faults() as faults:
+        validator = Validator(faults, _FIELDS, vocabulary)
+        validator.graph(f"{side} graph", side, relations=relations, relation_scores=relation_scores, **arrays)

@@ -7,7 +7,7 @@ Where that gives many matches, they are worked through in blocks.
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float32, Int, Int64
@@ -22,7 +22,7 @@ NEVER = np.iinfo(np.int32).max
 MATCHES_PER_BLOCK = 2**16
 
 
-class Objects(NamedTuple):
+class JoinedBoxes(NamedTuple):
     """The boxes of several images, one image after the other."""
 
     boxes: Float32[np.ndarray, "objects 4"]
@@ -30,10 +30,11 @@ class Objects(NamedTuple):
     counts: Int[np.ndarray, " images"]
 
     @classmethod
-    def join(cls, image_boxes: Sequence[np.ndarray], labels: Sequence[np.ndarray]) -> "Objects":
+    def of(cls, graphs: Sequence[SceneGraph | PairScores]) -> Self:
         # A predicted class that the vocabulary lacks becomes the background, which no annotation has.
-        known = np.maximum(np.concatenate(labels).astype(np.int64), BACKGROUND)
-        return cls(np.concatenate(image_boxes), known, np.array([len(part) for part in labels]))
+        labels = np.maximum(np.concatenate([graph.labels for graph in graphs]).astype(np.int64), BACKGROUND)
+        counts = np.array([len(graph.labels) for graph in graphs])
+        return cls(np.concatenate([graph.boxes for graph in graphs]), labels, counts)
 
     @property
     def images(self) -> Int[np.ndarray, " objects"]:
@@ -54,7 +55,7 @@ class Triplets:
     boxes: Float32[np.ndarray, "objects 4"]
 
     @classmethod
-    def join(cls, objects: Objects, relations: Sequence[np.ndarray], vocabulary: Vocabulary) -> "Triplets":
+    def join(cls, objects: JoinedBoxes, relations: Sequence[np.ndarray], vocabulary: Vocabulary) -> Self:
         counts = np.array([len(part) for part in relations])
         rows = np.concatenate(relations).astype(np.int64)
         ends = rows[:, :2] + starts(objects.counts).repeat(counts)[:, None]
@@ -62,6 +63,10 @@ class Triplets:
         labels = objects.labels.take(ends)
         classes = class_codes(labels[:, 0], labels[:, 1], predicates, vocabulary)
         return cls(counts, np.arange(len(counts)).repeat(counts), predicates, classes, ends, objects.boxes)
+
+    def ranks(self, rows: Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
+        """Places within the image, from 0."""
+        return rows - starts(self.counts)[self.images[rows]]
 
     def end_boxes(self, rows: Int[np.ndarray, " rows"]) -> Float32[np.ndarray, "rows 2 4"]:
         return self.boxes.take(self.ends.take(rows, axis=0), axis=0)
@@ -142,12 +147,12 @@ class _Block:
         is_hit = self.relation_overlaps >= MIN_IOU
         return self._rows[is_hit], self._truth_rows[is_hit]
 
-    def preferences(self, phrases: bool) -> Int[np.ndarray, "hits 2"]:
+    def preferences(self, phrases: bool) -> tuple[Int[np.ndarray, " hits"], Int[np.ndarray, " hits"]]:
         """(candidate, relation) wherever they overlap enough, by candidate and then by falling overlap."""
         overlaps = self.phrase_overlaps() if phrases else self.relation_overlaps
         enough = (overlaps >= MIN_IOU).nonzero()[0]
         order = enough[np.lexsort((-overlaps[enough], self._rows[enough]))]
-        return np.column_stack([self._rows[order], self._truth_rows[order]])
+        return self._rows[order], self._truth_rows[order]
 
     def choices(
         self, overlaps: Float32[np.ndarray, " matches"]
@@ -179,50 +184,51 @@ def recalled(candidates: Triplets, truth: Triplets) -> list[list[int]]:
     return hits
 
 
-class Matches(NamedTuple):
-    first_ranks: Int[np.ndarray, " truth_relations"]
-    """For each annotated relation, the rank from 0 of the best candidate that recalls it, or `NEVER`."""
-    true_positives: list[Bool[np.ndarray, " candidates"]]
-    """By the overlap of subject and object, then by that of phrases. Empty without `precision`."""
-
-    @classmethod
-    def find(cls, candidates: Triplets, truth: Triplets, precision: bool) -> "Matches":
-        first_ranks = np.full(len(truth.images), NEVER, np.intp)
-        best_rows = starts(candidates.counts)
-        chosen = np.full((2 if precision else 0, len(candidates.images)), -1)
-        for block in _blocks(candidates, truth):
-            rows, truth_rows = block.recalls()
-            np.minimum.at(first_ranks, truth_rows, rows - best_rows[candidates.images[rows]])
-            if precision:
-                for kind, overlaps in enumerate((block.relation_overlaps, block.phrase_overlaps())):
-                    rows, truth_rows = block.choices(overlaps)
-                    chosen[kind, rows] = truth_rows
-        return cls(first_ranks, [_first_claims(truth_rows) for truth_rows in chosen])
-
-
-def _first_claims(chosen: Int[np.ndarray, " candidates"]) -> Bool[np.ndarray, " candidates"]:
-    """Open Images' rule: a candidate claims its choice of relation (-1: none), unless a better one has."""
-    rows = (chosen >= 0).nonzero()[0]
-    is_hit = np.zeros(len(chosen), bool)
-    is_hit[rows[np.unique(chosen[rows], return_index=True)[1]]] = True
-    return is_hit
+def first_ranks(candidates: Triplets, truth: Triplets) -> Int[np.ndarray, " relations"]:
+    """For each annotated relation, the rank of the best candidate that recalls it, or `NEVER`."""
+    ranks = np.full(len(truth.images), NEVER, np.intp)
+    for block in _blocks(candidates, truth):
+        rows, truth_rows = block.recalls()
+        np.minimum.at(ranks, truth_rows, candidates.ranks(rows))
+    return ranks
 
 
 def one_to_one_ranks(
-    candidates: Triplets, truth: Triplets, phrases: bool
-) -> Int[np.ndarray, " truth_relations"]:
-    """VRD's rule: each candidate in turn takes the free relation that it overlaps most, the first on a tie.
-
-    Gives each annotated relation the rank from 0 of the candidate that took it, or `NEVER`.
-    """
-    ranks = np.full(len(truth.images), NEVER, np.intp)
-    candidate_ranks = np.arange(len(candidates.images)) - starts(candidates.counts)[candidates.images]
+    candidates: Triplets, truth: Triplets, phrases: bool = False
+) -> Int[np.ndarray, " relations"]:
+    """VRD's rule: each candidate in turn takes the free relation that it overlaps most; ties in order."""
+    takers: dict[int, int] = {}
     for block in _blocks(candidates, truth):
-        served = -1
-        for row, truth_row in block.preferences(phrases).tolist():
-            if row != served and ranks[truth_row] == NEVER:
-                ranks[truth_row], served = candidate_ranks[row], row
+        take_in_turn(*block.preferences(phrases), takers)
+    ranks = np.full(len(truth.images), NEVER, np.intp)
+    ranks[list(takers)] = candidates.ranks(np.array(list(takers.values()), np.intp))
     return ranks
+
+
+def take_in_turn(
+    rows: Int[np.ndarray, " matches"], targets: Int[np.ndarray, " matches"], takers: dict[int, int]
+) -> None:
+    """Each row takes the first of its targets that `takers`, the rows by target, does not have yet."""
+    served = -1
+    for row, target in zip(rows.tolist(), targets.tolist(), strict=True):
+        if row != served and target not in takers:
+            takers[target] = served = row
+
+
+def true_positives(candidates: Triplets, truth: Triplets) -> Bool[np.ndarray, "2 candidates"]:
+    """Open Images' rule: a candidate claims its choice of relation, unless a better one has.
+
+    The first row is by the overlap of subject and object, and the second by that of phrases.
+    """
+    chosen = np.full((2, len(candidates.images)), -1)
+    for block in _blocks(candidates, truth):
+        for choices, overlaps in zip(chosen, (block.relation_overlaps, block.phrase_overlaps()), strict=True):
+            rows, truth_rows = block.choices(overlaps)
+            choices[rows] = truth_rows
+    is_first = np.zeros(chosen.shape, bool)
+    for flags, choices in zip(is_first, chosen, strict=True):
+        flags[np.unique(choices, return_index=True)[1]] = True
+    return is_first & (chosen >= 0)
 
 
 def counterparts(truth: SceneGraph, prediction: PairScores | SceneGraph) -> Int[np.ndarray, " predicted"]:

@@ -1,67 +1,88 @@
-"""Turns the running sums into named figures, in percent."""
+"""Turns a tally's counts into named figures, in percent."""
 
 import numpy as np
-from jaxtyping import Bool, Float64, Int
+from jaxtyping import Bool, Float64
 
-from dbiased_jax.metrics.recall import CUTOFFS, Recall
+from dbiased_jax.metrics.average_precision import all_point_ap, coco_ap
+from dbiased_jax.metrics.frontier import Point
+from dbiased_jax.metrics.recall import CUTOFFS, MEAN_OF, recalls
+from dbiased_jax.metrics.tally import Tally
 
-MEAN_OF = ("R@50", "R@100", "mR@50", "mR@100")
-
-
-def at_cutoffs(name: str, fractions: Float64[np.ndarray, " cutoffs"]) -> dict[str, float]:
-    return {f"{name}@{k}": 100 * float(fraction) for k, fraction in zip(CUTOFFS, fractions, strict=True)}
-
-
-def recalls(recall: Recall, prefix: str = "") -> dict[str, float]:
-    """R, mR and, if any relation is zero-shot, zR."""
-    figures = at_cutoffs(f"{prefix}R", recall.overall.means()[:, 0])
-    figures |= at_cutoffs(f"{prefix}mR", recall.by_predicate.means().mean(axis=1))
-    if recall.zero_shot.images[0]:
-        figures |= at_cutoffs(f"{prefix}zR", recall.zero_shot.means()[:, 0])
-    return figures
+Precisions = dict[str, Float64[np.ndarray, " predicates"]]
 
 
-def group_recalls(recall: Recall, tail: Bool[np.ndarray, " predicates+1"] | None) -> dict[str, float]:
-    """Mean recall over the predicates that occur, over the head and over the tail."""
-    groups = {"present": recall.by_predicate.images > 0}
-    if tail is not None:
-        groups |= {"head": ~tail[1:], "tail": tail[1:]}
+def relation_precisions(tally: Tally) -> Precisions:
+    return {
+        name: log.average_precisions(tally.relation_counts, all_point_ap)
+        for name, log in tally.precisions.items()
+    }
+
+
+def overall(tally: Tally, precisions: Precisions, tail: Bool[np.ndarray, " ids"] | None) -> dict[str, float]:
+    """A figure is left out if no relation counts towards it, as zR may be."""
     figures: dict[str, float] = {}
-    for name, members in groups.items():
+    for name, recall in tally.recalls.items():
+        if tally.sums[recall].any():
+            figures |= _at_cutoffs(name, recalls(tally.sums[recall]))
+    if precisions:
+        figures |= _open_images(tally, precisions, figures)
+    for k in CUTOFFS:
+        plain, mean = figures[f"R@{k}"], figures[f"mR@{k}"]
+        figures[f"F@{k}"] = 2 * plain * mean / (plain + mean) if plain else 0.0
+    figures |= _mean(figures)
+    subsets = {"present": tally.relation_counts > 0}
+    if tail is not None:
+        subsets |= {"head": ~tail[1:], "tail": tail[1:]}
+    for name, members in subsets.items():
         if members.any():
-            figures |= at_cutoffs(f"{name}_mR", recall.by_predicate.means()[:, members].mean(axis=1))
+            figures |= _at_cutoffs(f"{name}_mR", recalls(tally.sums[tally.recalls["mR"]])[:, members])
+    if tally.detections:
+        by_class = tally.detections.average_precisions(tally.box_counts, coco_ap)
+        figures["detection_mAP"] = 100 * float(by_class[tally.box_counts > 0].mean())
     return figures
 
 
-def trade_offs(figures: dict[str, float]) -> dict[str, float]:
-    """F@K and Mean, which each join R and mR in one figure."""
-    joined = {}
-    for k in CUTOFFS:
-        recall, mean_recall = figures[f"R@{k}"], figures[f"mR@{k}"]
-        joined[f"F@{k}"] = 2 * recall * mean_recall / (recall + mean_recall) if recall else 0.0
-    return joined | {"Mean": sum(figures[name] for name in MEAN_OF) / len(MEAN_OF)}
+def per_predicate(tally: Tally, precisions: Precisions) -> list[dict[str, float]]:
+    columns = {
+        f"{prefix}R@{k}": values
+        for prefix in ("", "ng-")
+        for k, values in zip(CUTOFFS, recalls(tally.sums[tally.recalls[f"{prefix}mR"]]), strict=True)
+    } | precisions
+    return [
+        {"gt_count": count, **{name: 100 * float(values[index]) for name, values in columns.items()}}
+        for index, count in enumerate(tally.relation_counts.tolist())
+    ]
 
 
-def frontier_point(constrained: Recall, pooled: Recall | None) -> dict[str, float]:
-    """R, mR and Mean alone. R comes from `pooled` under the protocols that pool it."""
-    figures = recalls(constrained) | (at_cutoffs("R", pooled.pooled()) if pooled else {})
-    figures |= trade_offs(figures)
-    return {name: value for name, value in figures.items() if name.startswith(("R@", "mR@", "Mean"))}
+def frontier_point(tally: Tally, balance: float) -> Point:
+    figures: dict[str, float] = {}
+    for name in ("R", "mR"):
+        figures |= _at_cutoffs(name, recalls(tally.sums[tally.recalls[name].at(balance)]))
+    return Point(balance, figures | _mean(figures))
 
 
-def open_images(
-    top_two: Recall,
-    precisions: dict[str, Float64[np.ndarray, " predicates"]],
-    annotated: Int[np.ndarray, " predicates"],
-    all_images: int,
-) -> dict[str, float]:
-    """The protocol's own recalls, the means of `AP_rel` and `AP_phr`, and the scores that join them."""
-    figures = at_cutoffs("R", top_two.pooled())
+def _at_cutoffs(name: str, by_group: Float64[np.ndarray, "cutoffs groups"]) -> dict[str, float]:
+    return {
+        f"{name}@{k}": 100 * mean for k, mean in zip(CUTOFFS, by_group.mean(axis=1).tolist(), strict=True)
+    }
+
+
+def _mean(figures: dict[str, float]) -> dict[str, float]:
+    return {"Mean": sum(figures[name] for name in MEAN_OF) / len(MEAN_OF)}
+
+
+def _open_images(tally: Tally, precisions: Precisions, known: dict[str, float]) -> dict[str, float]:
+    """The means of `AP_rel` and `AP_phr`, and the scores that join them with R."""
     # Here alone the reference counts an image without relations, as 0.
-    figures |= at_cutoffs("image_mean_R", top_two.overall.means()[:, 0] * top_two.overall.images / all_images)
-    for score, prefix, weights in (("score_wtd", "wm", annotated), ("score_unweighted", "m", None)):
+    images, without_relations, _ = tally.image_counts
+    by_image = recalls(tally.sums[tally.recalls["image_mean_R"]])
+    figures = _at_cutoffs("image_mean_R", by_image * images / (images + without_relations))
+    for score, prefix, weights in (
+        ("score_wtd", "wm", tally.relation_counts),
+        ("score_unweighted", "m", None),
+    ):
         means = {
             prefix + name: 100 * float(np.average(ap, weights=weights)) for name, ap in precisions.items()
         }
-        figures |= means | {score: 0.2 * figures["R@50"] + 0.4 * sum(means.values())}
+        figures |= means | {score: 0.2 * known["R@50"] + 0.4 * sum(means.values())}
     return figures

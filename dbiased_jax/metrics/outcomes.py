@@ -8,9 +8,8 @@ from jaxtyping import Float64, Int, Real
 
 from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.metrics.matching import annotated_pairs, counterparts
-from dbiased_jax.metrics.metric_values import MEAN_OF
 from dbiased_jax.metrics.ranking import PairScores, ranker_for
-from dbiased_jax.metrics.recall import CUTOFFS
+from dbiased_jax.metrics.recall import CUTOFFS, MEAN_OF, RecallTerms, recalls
 
 MISSED = max(CUTOFFS)
 """The rank of a relation that none of the best 100 candidates recalls."""
@@ -38,11 +37,6 @@ class Outcomes:
     """Only by the VRD protocol: the ranks when a candidate recalls one relation at most, for its R."""
 
     @property
-    def pooled_ranks(self) -> PerRelation | None:
-        """The ranks behind R, if the protocol pools it over the images."""
-        return self.one_to_one_ranks if self.top_two_ranks is None else self.top_two_ranks
-
-    @property
     def image_count(self) -> int:
         return len(self.relation_counts)
 
@@ -51,38 +45,30 @@ class Outcomes:
         """Each relation's image, numbered from 0."""
         return np.arange(self.image_count).repeat(self.relation_counts)
 
+    def terms(self) -> dict[str, RecallTerms]:
+        """Those of `R` and of `mR`."""
+        pooled = self.one_to_one_ranks if self.top_two_ranks is None else self.top_two_ranks
+        ranks, images = self.ranks if pooled is None else pooled, self.images
+        return {
+            "R": RecallTerms.of(ranks, images, pooled=pooled is not None),
+            "mR": RecallTerms.of(self.ranks, images, self.predicates - 1, self.predicate_count),
+        }
+
     def figures(
         self, draws: Real[np.ndarray, "*resamples images"] | None = None
-    ) -> dict[str, Float64[np.ndarray, " *resamples"]]:
+    ) -> dict[str, Float64[np.ndarray, " *resamples"] | np.float64]:
         """`R@K`, `mR@K` and `Mean` as the scorer gives them, by any protocol, in percent.
 
         `draws` says how often each image counts; by default once. Give two runs the same to pair them.
         """
-        weights = np.ones(self.image_count) if draws is None else np.asarray(draws, np.float64)
-        images, sizes = self.images, self.relation_counts
-        shape = self.image_count, self.predicate_count
-        cells = np.ravel_multi_index((images, self.predicates - 1), shape)
-
-        def by_cell(values: np.ndarray | None) -> Float64[np.ndarray, "images predicates"]:
-            return np.bincount(cells, values, shape[0] * shape[1]).reshape(shape)
-
-        annotated = by_cell(None)
-        occurrences = weights @ (annotated > 0)
-        occurrences[occurrences == 0] = 1
         figures = {}
-        for k in CUTOFFS:
-            hits = by_cell(self.ranks < k)
-            if self.pooled_ranks is None:
-                recall = weights @ (hits.sum(axis=1) / sizes) / weights.sum(axis=-1)
-            else:
-                recall = weights @ np.bincount(images, self.pooled_ranks < k) / (weights @ sizes)
-            figures[f"R@{k}"] = 100 * recall
-            figures[f"mR@{k}"] = 100 * (weights @ (hits / np.maximum(annotated, 1)) / occurrences).mean(
-                axis=-1
-            )
+        for name, terms in self.terms().items():
+            sums = terms.sums() if draws is None else terms.resampled_sums(np.asarray(draws))
+            for k, by_group in zip(CUTOFFS, recalls(sums), strict=True):
+                figures[f"{name}@{k}"] = 100 * by_group.mean(axis=-1)
         return figures | {"Mean": np.mean([figures[name] for name in MEAN_OF], axis=0)}
 
-    def confusions(self) -> Int[np.ndarray, "predicates+1 predicates+1"]:
+    def confusions(self) -> Int[np.ndarray, "ids ids"]:
         """Counts by true id (row) and predicted id (column)."""
         counts = np.zeros((self.predicate_count + 1,) * 2, np.int64)
         np.add.at(counts, (self.predicates, self.predicted), 1)

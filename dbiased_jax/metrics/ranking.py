@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -36,11 +37,9 @@ class PairScores:
             )
         objects, pairs = self.labels.size, len(self.probabilities)
         expected = (objects, 4), (objects,), (objects,), (pairs, 2)
-        if (self.boxes.shape, self.labels.shape, self.object_scores.shape, self.pairs.shape) == expected:
-            return
         for name, shape in zip(("boxes", "labels", "object_scores", "pairs"), expected, strict=True):
-            if getattr(self, name).shape != shape:
-                raise InputError(f"PairScores.{name} has shape {getattr(self, name).shape}; expected {shape}")
+            if (found := getattr(self, name).shape) != shape:
+                raise InputError(f"PairScores.{name} has shape {found}; expected {shape}")
 
 
 class Ranking(NamedTuple):
@@ -64,15 +63,14 @@ def best_first(scores: Float32[np.ndarray, " items"], top_k: int | None) -> Int[
     return contenders[(-scores[contenders]).argsort(kind="stable")[:top_k]]
 
 
-def extremes(values: np.ndarray) -> tuple[float, float]:
-    """Lowest and highest, or NaN if there is one. On few values this is quicker than `min` and `max`."""
-    return values.item(values.argmin()), values.item(values.argmax())
+def is_within(values: np.ndarray, low: float, high: float) -> bool:
+    """False with a NaN. On few values this is quicker than `min` and `max`."""
+    return not values.size or low <= values.item(values.argmin()) <= values.item(values.argmax()) <= high
 
 
 def are_scores(values: np.ndarray) -> bool:
     """Products rank sensibly only if their factors are finite and not negative."""
-    low, high = extremes(values) if values.size else (0, 0)
-    return low >= 0 and high < np.inf
+    return is_within(values, 0, sys.float_info.max)
 
 
 def positions_in_groups(groups: Int[np.ndarray, " items"]) -> Int[np.ndarray, " items"]:

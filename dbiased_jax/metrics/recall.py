@@ -1,77 +1,68 @@
-"""Running sums for recall, averaged over images, over predicates or over relations."""
+"""Recall from the ranks of annotated relations. The scorer, stored outcomes and intervals all use this."""
 
 import math
+from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float64, Int
-
-from dbiased_jax.metrics.matching import Triplets
+from jaxtyping import Float64, Int, Int64, Real
 
 CUTOFFS = (20, 50, 100)
+MEAN_OF = ("R@50", "R@100", "mR@50", "mR@100")
 
-# Recalls are summed as whole multiples of 1 / _PARTS, so that no order or grouping of the images changes a
+# Shares are counted in whole multiples of 1 / _PARTS, so that no order or grouping of the images changes a
 # bit of the result. A share of up to 28 relations is exact, any other is within 1e-11, and 1e8 images fit.
 _PARTS = math.lcm(*range(1, 29))
 
 
-class MeanOverImages:
-    """For each group of relations, its recall within an image, averaged over the images that have it."""
+class RecallTerms(NamedTuple):
+    """One term for each image and group of relations. A group's recall is its hits over its weights.
 
-    def __init__(self, groups: int) -> None:
-        self._sums = np.zeros((len(CUTOFFS), groups), np.int64)
-        self.images = np.zeros(groups, np.int64)
+    R has a single group, and mR has one for each predicate.
+    """
 
-    def add(
-        self,
-        is_hit: Bool[np.ndarray, "cutoffs relations"],
+    images: Int[np.ndarray, " terms"]
+    groups: Int[np.ndarray, " terms"]
+    group_count: int
+    counts: Int64[np.ndarray, "rows terms"]
+    """A row of hits for each cutoff, and last a row of weights."""
+
+    @classmethod
+    def of(
+        cls,
+        ranks: Int[np.ndarray, " relations"],
         images: Int[np.ndarray, " relations"],
         groups: Int[np.ndarray, " relations"] | int = 0,
-    ) -> None:
-        count = len(self.images)
-        cells, cell_of_relation, sizes = np.unique(
-            images * count + groups, return_inverse=True, return_counts=True
+        group_count: int = 1,
+        pooled: bool = False,
+    ) -> Self:
+        """Every image weighs the same, or with `pooled` every relation."""
+        cells, term_of_relation, sizes = np.unique(
+            images * group_count + groups, return_inverse=True, return_counts=True
         )
-        self.images += np.bincount(cells % count, minlength=count)
-        for sums, hits in zip(self._sums, is_hit, strict=True):
-            parts = np.rint(np.bincount(cell_of_relation, hits) * _PARTS / sizes)
-            np.add.at(sums, cells % count, parts.astype(np.int64))
+        counts = np.array([*(np.bincount(term_of_relation, ranks < k) for k in CUTOFFS), sizes])
+        if not pooled:
+            counts = np.rint(counts * _PARTS / sizes)
+        return cls(cells // group_count, cells % group_count, group_count, counts.astype(np.int64))
 
-    def totals(self) -> list[np.ndarray]:
-        return [self._sums, self.images]
+    def sums(self) -> Int64[np.ndarray, "rows groups"]:
+        """Exact, so those of several sets of images can be added."""
+        sums = np.zeros((len(self.counts), self.group_count), np.int64)
+        for row, counts in zip(sums, self.counts, strict=True):
+            np.add.at(row, self.groups, counts)
+        return sums
 
-    def means(self) -> Float64[np.ndarray, "cutoffs groups"]:
-        """Zero for a group that no image has."""
-        return self._sums / (_PARTS * np.maximum(self.images, 1))
+    def resampled_sums(
+        self, draws: Real[np.ndarray, "*resamples images"]
+    ) -> Float64[np.ndarray, "rows *resamples groups"]:
+        """Each image counts as often as it is drawn."""
+        by_image = np.zeros((draws.shape[-1], self.group_count))
+        sums = []
+        for counts in self.counts:
+            by_image[self.images, self.groups] = counts
+            sums.append(draws @ by_image)
+        return np.array(sums)
 
 
-class Recall:
-    """The recalls of one way of ranking."""
-
-    def __init__(self, predicates: int) -> None:
-        self.overall = MeanOverImages(1)
-        self.zero_shot = MeanOverImages(1)
-        self.by_predicate = MeanOverImages(predicates)
-        self._hits = np.zeros(len(CUTOFFS), np.int64)
-        self._relations = np.zeros(1, np.int64)
-
-    def add(
-        self,
-        truth: Triplets,
-        first_ranks: Int[np.ndarray, " relations"],
-        is_zero_shot: Bool[np.ndarray, " relations"],
-    ) -> None:
-        is_hit = first_ranks < np.array(CUTOFFS)[:, None]
-        self.overall.add(is_hit, truth.images)
-        self.zero_shot.add(is_hit[:, is_zero_shot], truth.images[is_zero_shot])
-        self.by_predicate.add(is_hit, truth.images, truth.predicates - 1)
-        self._hits += is_hit.sum(axis=1)
-        self._relations += len(first_ranks)
-
-    def totals(self) -> list[np.ndarray]:
-        """The running sums themselves. Adding those of another `Recall` to them merges the two."""
-        means = self.overall, self.zero_shot, self.by_predicate
-        return [self._hits, self._relations, *(total for mean in means for total in mean.totals())]
-
-    def pooled(self) -> Float64[np.ndarray, " cutoffs"]:
-        """Recalled relations over all relations, whatever their images."""
-        return self._hits / self._relations
+def recalls(sums: Real[np.ndarray, "rows *groups"]) -> Float64[np.ndarray, "cutoffs *groups"]:
+    """Zero for a group that no image has."""
+    return sums[:-1] / np.where(sums[-1], sums[-1], 1)

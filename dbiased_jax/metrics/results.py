@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,7 +16,7 @@ from dbiased_jax.formats.run_manifest import MANIFEST
 from dbiased_jax.metrics.example_images import ExampleImage, from_array, to_array
 from dbiased_jax.metrics.frontier import Frontier
 from dbiased_jax.metrics.outcomes import Outcomes
-from dbiased_jax.metrics.scores import Scores, describe_inputs
+from dbiased_jax.metrics.scores import Scores
 
 OUTCOMES = "outcomes.npz"
 METRICS = "metrics.json"
@@ -29,14 +29,9 @@ History = dict[str, list[tuple[int, float]]]
 Content = TypeVar("Content")
 
 
-class _Inputs(msgspec.Struct):
-    row_shapes: dict[str, Any]
-
-
 class _Identity(msgspec.Struct):
     config: dict[str, Any]
     data_fingerprint: str
-    inputs: _Inputs | None = None
     found: tuple[str, ...] = ()
 
 
@@ -89,7 +84,7 @@ class Results:
         return cls(
             identity.config,
             identity.data_fingerprint,
-            _with_conditions(scores, identity),
+            scores,
             training.step,
             training.history,
             *_read_outcomes(folder / OUTCOMES, scores),
@@ -108,14 +103,6 @@ class Results:
         with open_output(folder / METRICS, overwrite=True) as file:
             record = self.scores.to_json() | msgspec.to_builtins(training)
             file.write(json.dumps(record, ensure_ascii=False, separators=(",", ":")) + "\n")
-
-
-def _with_conditions(scores: Scores, identity: _Identity) -> Scores:
-    """Where `METRICS` states none, the manifest has them."""
-    # A Windows path splits at either slash.
-    data = PureWindowsPath(str(identity.config.get("data.path") or "")).name
-    inputs = describe_inputs(identity.inputs.row_shapes) if identity.inputs else None
-    return dataclasses.replace(scores, data=scores.data or data or None, inputs=scores.inputs or inputs)
 
 
 def _read_metrics(folder: Path, content_type: type[Content]) -> Content:

@@ -6,14 +6,7 @@ from typing import Any
 
 from dbiased_jax.core.graphs import Protocol
 from dbiased_jax.metrics.frontier import Frontier
-
-CONSTRAINTS = {
-    "vg": "one predicate per ordered pair; any number in the ng- figures",
-    "open-images": (
-        "two predicates per ordered pair; one in the mR and vg_R figures; any number in the ng- figures"
-    ),
-    "vrd": "one predicate per ordered pair; any number in the ng- figures",
-}
+from dbiased_jax.metrics.protocols import PROTOCOL_RULES
 
 
 def describe_inputs(stored_fields: Collection[str]) -> str:
@@ -52,24 +45,11 @@ class Scores:
 
     @property
     def constraint(self) -> str:
-        return CONSTRAINTS[self.protocol]
+        return PROTOCOL_RULES[self.protocol].constraint
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "data": self.data,
-            "task": self.task,
-            "inputs": self.inputs,
-            "split": self.split,
-            "images": self.images,
-            "metrics": dict(self.metrics),
-            "unit": "percent",
-            "protocol": self.protocol,
-            "constraint": self.constraint,
-            "images_without_relations": self.images_without_relations,
-            "images_without_prediction": self.images_without_prediction,
-            "caveats": list(self.caveats),
-            "balance": self.balance,
-            "frontier": self.frontier.to_json() if self.frontier else None,
-            "tail_predicates": list(self.tail_predicates),
-            "per_predicate": {name: dict(figures) for name, figures in self.per_predicate.items()},
-        }
+        record = dataclasses.asdict(self) | {"unit": "percent", "constraint": self.constraint}
+        record |= {"caveats": list(self.caveats), "tail_predicates": list(self.tail_predicates)}
+        record["frontier"] = self.frontier.to_json() if self.frontier else None
+        # The long entries go last, where they hide nothing from a reader of the file.
+        return dict(sorted(record.items(), key=lambda entry: isinstance(entry[1], dict)))

@@ -5,7 +5,7 @@ from statistics import mean
 import numpy as np
 import pytest
 
-from dbiased_jax.metrics.precision import all_point_ap, coco_ap
+from dbiased_jax.metrics.average_precision import all_point_ap, coco_ap
 from dbiased_jax.metrics.scorer import Scorer
 from tests.metrics import plain
 from tests.metrics.golden import graph, numbered_vocabulary

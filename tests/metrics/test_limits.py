@@ -92,7 +92,7 @@ def test_detections_are_not_joined_with_all_boxes_at_once():
 def test_boxes_past_the_limits_are_refused():
     small, many = row_of_boxes(2, [[0, 1, 1]]), row_of_boxes(MAX_BOXES + 1, [[0, 1, 1]])
     far = graph([[0, 0, 9, 9], [MAX_SIDE, 0, MAX_SIDE + 1, 9]], [1, 1], [[0, 1, 1]])
-    for bad, message in [(many, "1,001 {} boxes; the limit is 1,000"), (far, "{} boxes .* most 1,000,000")]:
+    for bad, message in [(many, "1,001 {} boxes; the limit is 1,000"), (far, "{} graph.* most 1,000,000")]:
         dense = PairScores(bad.boxes, bad.labels, np.ones(len(bad.labels)), [[0, 1]], np.ones((1, 6)))
         for side, image in [("annotated", (bad, None)), *(("predicted", (small, p)) for p in (bad, dense))]:
             with pytest.raises(InputError, match=message.format(side)):

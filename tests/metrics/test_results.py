@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import PROTOCOLS, TASKS
 from dbiased_jax.files import array_files, manifests
+from dbiased_jax.formats import run_manifest
 from dbiased_jax.metrics import example_images
 from dbiased_jax.metrics.frontier import BALANCES, Frontier, Point
 from dbiased_jax.metrics.ranking import PairScores
@@ -146,7 +147,7 @@ def write_results(folder, seed=0, protocol="vg"):
     scores, config = dataclasses.replace(scorer.result(), balance=0.25), {"train.steps": 9, "seed": seed}
     shown = tuple(example_images.describe(*image, plain.VOCABULARY) for image in images)
     results = Results(config, "abc", scores, 6, {"loss/total": [(3, 0.5)]}, scorer.outcomes(), shown)
-    manifests.write(folder / "run.json", {"config": config, "data_fingerprint": "abc"})
+    manifests.write(folder / "run.json", {"config": config, "data_fingerprint": "abc"}, run_manifest.VERSION)
     results.write(folder)
     return results
 
@@ -169,7 +170,11 @@ def test_a_run_that_goes_on_or_lacks_a_file_is_not_finished(tmp_path):
         (tmp_path / name).unlink()
         assert not Results.is_finished(tmp_path)
     write_results(tmp_path)
-    manifests.write(tmp_path / "run.json", {"config": {"train.steps": 10}, "data_fingerprint": "abc"})
+    manifests.write(
+        tmp_path / "run.json",
+        {"config": {"train.steps": 10}, "data_fingerprint": "abc"},
+        run_manifest.VERSION,
+    )
     with pytest.raises(InputError, match="Run the same `dbiased train`"):
         Results.read(tmp_path)
 

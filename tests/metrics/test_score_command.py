@@ -213,10 +213,14 @@ def test_an_existing_report_is_kept(score, capsys):
     assert Path("out.json").read_text() == "earlier"
 
 
-def test_scoring_and_drawing_start_no_framework():
+@pytest.mark.parametrize(
+    ("module", "charts"),
+    [("cli.score", "matplotlib"), ("drawing.picture", "matplotlib.figure")],  # Drawings only look up fonts.
+)
+def test_scoring_and_drawing_start_no_framework(module, charts):
     code = (
-        "import sys, dbiased_jax.cli.score, dbiased_jax.drawing.picture;"
-        "print([name for name in ('jax', 'tensorflow', 'matplotlib') if name in sys.modules])"
+        f"import sys, dbiased_jax.{module};"
+        f"print([name for name in ('jax', 'tensorflow', '{charts}') if name in sys.modules])"
     )
     root = Path(__file__).parents[2]
     assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True) == "[]\n"
