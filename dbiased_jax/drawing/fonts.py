@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-import importlib.metadata
 import math
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
 from dbiased_jax.files.text_files import code_point
@@ -21,9 +21,11 @@ LINE_LENGTH = 20
 NAME_LENGTH = 60
 """In characters. A longer name ends in an ellipsis."""
 
-# Where installed, these set the scripts that DejaVu lacks. Pillow looks in the system's font folders.
-SYSTEM_FONTS = ("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "Arial Unicode.ttf", "msyh.ttc", "malgun.ttf")
-_NO_CHARACTER = "\U0010ffff"
+# Matplotlib brings the first. Where installed, the others set the scripts that it lacks.
+FAMILIES = (
+    *("DejaVu Sans", "Noto Sans CJK JP", "WenQuanYi Micro Hei"),
+    *("Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic"),
+)
 _RULER = ImageDraw.Draw(Image.new("L", (1, 1)))
 
 
@@ -52,14 +54,14 @@ def shorten(name: str, length: int = NAME_LENGTH) -> str:
 
 def text_width(text: str, font_size: float) -> int:
     """Enough for one line that a browser sets. It finds a font for what DejaVu lacks, about an em wide."""
-    font = _bundled_font()
+    font = _fonts(FAMILIES)[0]
     return math.ceil(sum(font.getlength(c) / FONT_SIZE if _has(font, c) else 1.1 for c in text) * font_size)
 
 
 def label(names: Sequence[str], line_length: int = LINE_LENGTH) -> Label:
     """Each name starts a line. A character that no font has becomes its code point, not an empty box."""
-    characters = set("".join(names))
-    font = next((font for font in _fonts() if all(_has(font, c) for c in characters)), _bundled_font())
+    characters, fonts = set("".join(names)), _fonts(FAMILIES)
+    font = next((font for font in fonts if all(_has(font, c) for c in characters)), fonts[0])
     spelled = ("".join(c if _has(font, c) else code_point(c) for c in name) for name in names)
     text = ",\n".join(textwrap.fill(name, line_length) for name in spelled)
     left, top, right, bottom = _RULER.textbbox((0, 0), text, font, align="center")
@@ -71,29 +73,12 @@ def label(names: Sequence[str], line_length: int = LINE_LENGTH) -> Label:
 
 
 @functools.cache
-def _bundled_font() -> ImageFont.FreeTypeFont:
-    """Matplotlib's DejaVu Sans, found without the cost of importing Matplotlib."""
-    package = importlib.metadata.distribution("matplotlib")
-    return ImageFont.truetype(
-        str(package.locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")), FONT_SIZE
-    )
-
-
-@functools.cache
-def _system_font(name: str) -> ImageFont.FreeTypeFont | None:
-    try:
-        return ImageFont.truetype(name, FONT_SIZE)
-    except OSError:
-        return None
-
-
-def _fonts() -> Iterator[ImageFont.FreeTypeFont]:
-    yield _bundled_font()
-    yield from filter(None, map(_system_font, SYSTEM_FONTS))
+def _fonts(families: tuple[str, ...]) -> list[ImageFont.FreeTypeFont]:
+    installed = [family for family in families if family in font_manager.get_font_names()]
+    return [ImageFont.truetype(font_manager.findfont(family), FONT_SIZE) for family in installed]
 
 
 @functools.lru_cache(maxsize=10_000)
 def _has(font: ImageFont.FreeTypeFont, character: str) -> bool:
-    if unicodedata.category(character) in ("Cc", "Cs"):
-        return False
-    return bytes(font.getmask(character)) != bytes(font.getmask(_NO_CHARACTER))
+    is_control = unicodedata.category(character) in ("Cc", "Cs")
+    return not is_control and font_manager.get_font(str(font.path)).get_char_index(ord(character)) > 0

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
+from scipy.optimize import isotonic_regression
 
 from dbiased_jax.drawing.fonts import Rectangle
 
@@ -92,7 +93,9 @@ def _lay_out_connected(
     shuffler = random.Random(0)
     options = _level_options(neighbours, list(edges.values()))
     trials = itertools.islice(itertools.cycle(options[: TRIALS // 2]), min(TRIALS, len(edges) + 1))
-    return min((_Columns(levels, edges, sizes, shuffler) for levels in trials), key=_Columns.cost).layout()
+    return min(
+        (_Arrangement(levels, edges, sizes, shuffler) for levels in trials), key=_Arrangement.cost
+    ).layout()
 
 
 def _direction_cost(levels: dict[int, int], edges: Sequence[Edge]) -> float:
@@ -124,7 +127,7 @@ def _level_options(neighbours: dict[int, list[int]], edges: Sequence[Edge]) -> l
     return [dict(zip(neighbours, key, strict=True)) for key in sorted(options, key=options.__getitem__)]
 
 
-class _Columns:
+class _Arrangement:
     """One arrangement of a connected graph: every item's column, and the height of its centre."""
 
     def __init__(
@@ -240,18 +243,9 @@ class _Columns:
 
 
 def _stacked(wishes: list[float], heights: list[int]) -> list[float]:
-    """The centres nearest to `wishes` that keep their order and ROW_GAP, by pooling adjacent violators."""
-    ends = itertools.accumulate(height + ROW_GAP for height in heights)
-    offsets = [end - height / 2 for end, height in zip(ends, heights, strict=True)]
-    blocks: list[tuple[float, int]] = []
-    for wish, offset in zip(wishes, offsets, strict=True):
-        total, count = wish - offset, 1
-        while blocks and blocks[-1][0] * count > total * blocks[-1][1]:
-            above, members = blocks.pop()
-            total, count = total + above, count + members
-        blocks.append((total, count))
-    shifts = [total / count for total, count in blocks for _ in range(count)]
-    return [shift + offset for shift, offset in zip(shifts, offsets, strict=True)]
+    """The centres nearest to `wishes` that keep their order and ROW_GAP."""
+    offsets = np.cumsum(np.add(heights, ROW_GAP)) - np.divide(heights, 2)
+    return (isotonic_regression(wishes - offsets).x + offsets).tolist()
 
 
 def _curve(*waypoints: tuple[float, float]) -> Float[np.ndarray, "points 2"]:

@@ -125,8 +125,15 @@ def test_a_huge_graph_shows_its_best_relations_and_says_so():
 
 
 def test_names_stay_distinct_without_a_font_for_them(monkeypatch):
-    monkeypatch.setattr(fonts, "SYSTEM_FONTS", ("no such font.ttf",))
+    monkeypatch.setattr(fonts, "FAMILIES", ("DejaVu Sans", "No Such Font"))
     assert fonts.label(["猫 $x$ Жук"]).text == "[U+732B] $x$ Жук"
+
+
+def test_a_later_font_sets_what_the_first_lacks(monkeypatch):
+    monkeypatch.setattr(fonts, "FAMILIES", ("DejaVu Sans", "STIXGeneral"))  # Matplotlib brings both.
+    plain, script = fonts.label(["cat"]), fonts.label(["𝒜"])
+    assert (plain.font.getname()[0], script.font.getname()[0]) == fonts.FAMILIES
+    assert script.text == "𝒜"
 
 
 @pytest.mark.parametrize("shape", [(4, 8), (300, 600), (5000, 10_000), None])
