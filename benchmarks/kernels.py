@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from benchmarks import timing, workloads
-from dbiased_jax.batching.packing import pack
+from dbiased_jax.batching.packing import lay_out
 from dbiased_jax.config import loading
 from dbiased_jax.core.graphs import ordered_pairs
 from dbiased_jax.inference.engine import Engine
@@ -82,17 +82,19 @@ def inference(encoder: str, union_given: bool = True, images: int = 1) -> Work:
         return Work(call)
     shares = [[run.inputs.view(example)]]
     shape = engine.shape(shares)
-    batch = jax.tree.map(lambda values: values[0], pack(shares, shape, run.inputs))
+    arrays = jax.tree.map(lambda values: values[0], lay_out(shares, shape, run.inputs))
 
     def loop_length(loop: Any) -> int:
         is_over_chunks = any(output.aval.shape[:1] == (shape.pairs,) for output in loop.outvars)
         return (
-            shape.pairs // math.gcd(shape.pairs, engine.forward.keywords["chunk"])
+            shape.pairs // math.gcd(shape.pairs, engine.score_images.keywords["chunk"])
             if is_over_chunks
             else workloads.DETECTIONS
         )
 
-    return Work(call, product_flops(jax.make_jaxpr(engine.forward)(variables, batch).jaxpr, loop_length))
+    return Work(
+        call, product_flops(jax.make_jaxpr(engine.score_images)(variables, arrays).jaxpr, loop_length)
+    )
 
 
 def scoring(task: str) -> Work:

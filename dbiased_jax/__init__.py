@@ -13,12 +13,16 @@ if TYPE_CHECKING:
     from dbiased_jax.metrics.ranking import PairScores
     from dbiased_jax.metrics.scorer import Scorer
     from dbiased_jax.models.head import DualBiasedHead
+    from dbiased_jax.predict.line_types import GraphLine, GraphObject, GraphRelation
     from dbiased_jax.predict.predictor import Predictor
 
 # Each name is imported on first use, so that scoring and `--help` never wait for JAX.
 _MODULES = {
     "DualBiasedHead": "models.head",
     "DualLogits": "losses.dual_biased",
+    "GraphLine": "predict.line_types",
+    "GraphObject": "predict.line_types",
+    "GraphRelation": "predict.line_types",
     "InputError": "core.errors",
     "PairScores": "metrics.ranking",
     "Predictor": "predict.predictor",

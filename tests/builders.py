@@ -6,13 +6,14 @@ import jax
 import numpy as np
 
 from dbiased_jax.batching import pipeline
-from dbiased_jax.batching.model_inputs import Inputs, Sample
+from dbiased_jax.batching.model_inputs import Inputs
 from dbiased_jax.batching.packing import Shape, pack
 from dbiased_jax.cli.main import main
 from dbiased_jax.config import loading, parts
 from dbiased_jax.config.values import change, paper_config
 from dbiased_jax.config.variants import vary
-from dbiased_jax.core.graphs import SceneGraph, ordered_pairs
+from dbiased_jax.core.graphs import SceneGraph
+from dbiased_jax.core.regions import Regions
 from dbiased_jax.models.head import FrequencyTable
 
 
@@ -55,16 +56,12 @@ def graph_of(boxes, labels, relations=(), name="image", size=(100, 100), split="
 
 
 def sample_of(count, random, **parts):
-    return Sample(
-        (100, 100), random_boxes(count, random), np.ones(count, np.int32), ordered_pairs(count), **parts
-    )
+    return Regions((100, 100), random_boxes(count, random), np.ones(count, np.int32), **parts)
 
 
 def batch_of(samples, shape=None, inputs=None):
     """For one device, without the device axis."""
-    packed = pack(
-        [samples], shape or Shape(4, 32, 256), inputs or Inputs("predcls", {}), feature_type=np.float32
-    )
+    packed = pack([samples], shape or Shape(4, 32, 256), inputs or Inputs("predcls", {}), exact=True)
     return jax.tree.map(lambda values: jax.numpy.asarray(values[0]), packed)
 
 

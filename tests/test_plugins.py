@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from dbiased_jax import InputError, Predictor, load_plugin
-from dbiased_jax.batching.packing import Shape, pack
+from dbiased_jax.batching.packing import Shape, lay_out, pack, to_batch
 from dbiased_jax.batching.pair_sampling import Sampler
-from dbiased_jax.inference.forward import forward
+from dbiased_jax.inference.scoring import score_images
 from dbiased_jax.methods.base import METHODS
 from dbiased_jax.methods.dual_biased import DualBiased
 from dbiased_jax.models.pair_networks.base import PAIR_NETWORKS
@@ -22,7 +22,7 @@ from dbiased_jax.runs.stored_weights import initial_variables, load_variables
 from dbiased_jax.training.loop import Loop, Schedule, TrainState
 from dbiased_jax.training.objective import loss_terms
 from dbiased_jax.training.planning import plan_run
-from tests.builders import batch_of, command, config_of, flags_of, read_examples, train
+from tests.builders import command, config_of, flags_of, read_examples, train
 from tests.conftest import forget_plugins
 
 pytestmark = pytest.mark.usefixtures("quick_compilation", "own_registries")
@@ -104,10 +104,12 @@ def test_a_pair_network_may_see_all_pairs_of_an_image(scenes):
             return (own + sent[pairs.objects],)
 
     run = plan_run(config_of("quickstart:mlp", model__pair_network="messages"), scenes)
-    batch = batch_of([run.inputs.view(each) for each in read_examples(scenes, "test", 3)], SHAPE, run.inputs)
+    regions = [run.inputs.view(each) for each in read_examples(scenes, "test", 3)]
+    arrays = jax.tree.map(lambda values: jnp.asarray(values[0]), lay_out([regions], SHAPE, run.inputs))
+    batch = to_batch(arrays)
     variables = jax.jit(lambda: initial_variables(run, 0))()
     whole = jax.nn.softmax(jax.jit(run.model().apply)(variables, batch)[1].logits.reweighted)
-    found = jax.jit(lambda: forward(run.model(), run.method, variables, batch, chunk=8))().probabilities
+    found = jax.jit(lambda: score_images(run.model(), run.method, variables, arrays, chunk=8))().probabilities
     np.testing.assert_allclose(found[batch.pairs.mask], whole[batch.pairs.mask], atol=1e-6)
 
 
@@ -124,7 +126,7 @@ def test_gradients_reach_box_and_union_features_outside_pmap(scenes):
         for each in read_examples(scenes, "train", 3)
     ]
     batch = jax.tree.map(
-        lambda values: jnp.asarray(values[0]), pack([samples], SHAPE, run.inputs, True, np.float32)
+        lambda values: jnp.asarray(values[0]), pack([samples], SHAPE, run.inputs, train=True, exact=True)
     )
     model = run.model().clone(box_features=Extractor())
     variables = jax.jit(model.init)(jax.random.key(0, impl="rbg"), batch)

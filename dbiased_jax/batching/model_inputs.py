@@ -1,75 +1,20 @@
 """What a model may see of an image in a given task."""
 
 import dataclasses
-from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
 
-from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.core.features import FeatureOrigin, class_probabilities
-from dbiased_jax.core.graphs import Vocabulary, ordered_pairs
-from dbiased_jax.core.resizing import reference_scale
+from dbiased_jax.core.features import DETECTED_NAMES, GIVEN_NAMES, FeatureOrigin
+from dbiased_jax.core.graphs import Vocabulary
+from dbiased_jax.core.regions import Regions
 from dbiased_jax.datasets.records import Example, RowShapes
 
-_GIVEN_FIELDS = {"features": "box_features", "pair_features": "pair_features", "feature_map": "feature_map"}
-_STORED_FIELDS = {
-    "predcls": _GIVEN_FIELDS,
-    "sgcls": {**_GIVEN_FIELDS, "logits": "box_logits"},
-    "sgdet": {
-        "boxes": "detection_boxes",
-        "features": "detection_features",
-        "logits": "detection_logits",
-        "class_boxes": "detection_class_boxes",
-        "pair_features": "detection_pair_features",
-        "feature_map": "feature_map",
-    },
+_STORED_NAMES = {
+    "predcls": {part: name for part, name in GIVEN_NAMES.items() if part != "logits"},
+    "sgcls": GIVEN_NAMES,
+    "sgdet": DETECTED_NAMES,
 }
-
-
-class Sample(NamedTuple):
-    """One image, before packing. Boxes and size are in the photo's own pixels."""
-
-    size: tuple[int, int]
-    boxes: Float[np.ndarray, "objects 4"]
-    labels: Int[np.ndarray, " objects"]
-    pairs: Int[np.ndarray, "pairs 2"]
-    features: Float[np.ndarray, "objects features"] | None = None
-    logits: Float[np.ndarray, "objects classes"] | None = None
-    class_boxes: Float[np.ndarray, "objects classes 4"] | None = None
-    pair_features: Float[np.ndarray, "pairs pair_features"] | None = None
-    feature_map: Float[np.ndarray, "rows columns channels"] | None = None
-    scale: float = 1.0
-    """From those pixels to the model's, which are those of the photo as the reference resizes it."""
-    predicates: Int[np.ndarray, " pairs"] | None = None
-    related: Int[np.ndarray, "related 2"] | None = None
-
-    def with_pairs(self, pairs: Int[np.ndarray, "chosen 2"]) -> "Sample":
-        """Narrows a sample that still has all its ordered pairs."""
-        if self.pair_features is None:
-            return self._replace(pairs=pairs)
-        subjects, objects = pairs.T
-        rows = subjects * (len(self.boxes) - 1) + objects - (objects > subjects)
-        return self._replace(pairs=pairs, pair_features=self.pair_features[rows])
-
-    def with_objects(self, kept: Int[np.ndarray, " kept"]) -> "Sample":
-        """Narrows a sample that still has all its ordered pairs."""
-        pairs = ordered_pairs(len(kept))
-        per_object: dict[str, Any] = {
-            field: values[kept]
-            for field in ("boxes", "labels", "features", "logits", "class_boxes")
-            if (values := getattr(self, field)) is not None
-        }
-        return self.with_pairs(kept[pairs])._replace(pairs=pairs, **per_object)
-
-    def mirrored(self) -> "Sample":
-        width = self.size[0]
-        return self._replace(
-            boxes=boxes.mirror(self.boxes, width),
-            class_boxes=None if self.class_boxes is None else boxes.mirror(self.class_boxes, width),
-            feature_map=None if self.feature_map is None else self.feature_map[:, ::-1],
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +38,7 @@ class Inputs:
         boxes_only: bool = False,
         max_detections: int | None = None,
     ) -> "Inputs":
-        fields = {role: field for role, field in _STORED_FIELDS[task].items() if field in stored}
+        fields = {part: field for part, field in _STORED_NAMES[task].items() if field in stored}
         if boxes_only and task == "predcls":
             fields = {}
         if "pair_features" in fields:
@@ -108,7 +53,7 @@ class Inputs:
         foreign_classes = None
         if task != "predcls":
             [width] = stored[fields["logits"]] if "logits" in fields else (1,)
-            names = origin.classes.get(_STORED_FIELDS[task]["logits"], vocabulary.objects)
+            names = origin.classes.get(_STORED_NAMES[task]["logits"], vocabulary.objects)
             if width != len(vocabulary.objects) + 1 or names != vocabulary.objects:
                 foreign_classes = width
                 fields.pop("class_boxes", None)
@@ -117,14 +62,26 @@ class Inputs:
             task, row_shapes, origin if row_shapes else FeatureOrigin(), foreign_classes, max_detections
         )
 
-    def row_shape(self, role: str) -> tuple[int, ...] | None:
-        """For a field of `Sample`."""
-        return self.row_shapes.get(_STORED_FIELDS[self.task].get(role, ""))
+    @property
+    def reads_labels(self) -> bool:
+        """Otherwise the model names the boxes itself."""
+        return self.task == "predcls"
+
+    @property
+    def reads_detections(self) -> bool:
+        """Otherwise the boxes are given."""
+        return self.task == "sgdet"
+
+    def row_shape(self, part: str) -> tuple[int, ...] | None:
+        """For a part of `Regions`; None if the model does not read it."""
+        return self.row_shapes.get(_STORED_NAMES[self.task].get(part, ""))
 
     @property
     def logit_names(self) -> tuple[str, ...] | None:
-        field = _STORED_FIELDS[self.task].get("logits", "")
-        return self.origin.classes.get(field) if field in self.row_shapes else None
+        return self._logit_names(self.origin)
+
+    def _logit_names(self, origin: FeatureOrigin) -> tuple[str, ...] | None:
+        return origin.classes.get(_STORED_NAMES[self.task]["logits"]) if self.row_shape("logits") else None
 
     def check(self, stored: RowShapes, origin: FeatureOrigin, where: str) -> None:
         """Refuses features other than those that the model was trained on."""
@@ -134,34 +91,23 @@ class Inputs:
                 raise InputError(
                     f"the model reads {field} with rows of shape {shape}, but {where} has {found}."
                 )
-        logits = _STORED_FIELDS[self.task].get("logits", "")
         if self.row_shapes and origin.detector != self.origin.detector:
             raise InputError(
                 f"the model was trained on features of {self.origin.detector or 'imported files'}, but "
                 f"{where} has those of {origin.detector or 'imported files'}. "
                 "Use the same detector and photo size."
             )
-        if logits in self.row_shapes and origin.classes.get(logits) != self.origin.classes.get(logits):
-            raise InputError(f"the {logits} of {where} are for other classes than the model was trained on.")
+        if self._logit_names(origin) != self.logit_names:
+            raise InputError(f"the logits of {where} are for other classes than the model was trained on.")
 
-    def view(self, example: Example) -> Sample:
-        """With all its ordered pairs. Only PredCls gets labels, and SGDet gets no annotated box."""
-        graph, features = example
-        assert graph.size is not None
-        parts = {"boxes": graph.boxes} | {
-            role: getattr(features, field)
-            for role, field in _STORED_FIELDS[self.task].items()
-            if field in self.row_shapes
-        }
-        count = len(parts["boxes"])
-        sample = Sample(
-            size=graph.size,
-            labels=graph.labels if self.task == "predcls" else np.zeros(count, np.int32),
-            pairs=ordered_pairs(count),
-            scale=reference_scale(graph.size),
-            **parts,
-        )
-        if self.task != "sgdet" or count <= (self.max_detections or count):
-            return sample
-        confidence = class_probabilities(parts["logits"])[:, 1:].max(axis=1)
-        return sample.with_objects(np.sort(np.argsort(-confidence, kind="stable")[: self.max_detections]))
+    def view(self, example: Example) -> Regions:
+        return self.visible(example.features.regions(example.graph, self.reads_detections))
+
+    def visible(self, regions: Regions) -> Regions:
+        """Without the parts that the model does not read, and without detections past its limit."""
+        unread = [part for part in ("class_boxes", *GIVEN_NAMES) if not self.row_shape(part)]
+        regions = regions._replace(**dict.fromkeys(unread if self.reads_labels else [*unread, "labels"]))
+        if self.reads_detections and self.max_detections and len(regions.boxes) > self.max_detections:
+            best = np.argsort(-regions.best_classes()[1], kind="stable")[: self.max_detections]
+            return regions.take(np.sort(best))
+        return regions

@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 from jaxtyping import Float, Int
 
-from dbiased_jax.batching.model_inputs import Inputs, Sample
+from dbiased_jax.batching.model_inputs import Inputs
 from dbiased_jax.core.graphs import BACKGROUND
+from dbiased_jax.core.regions import Regions
 from dbiased_jax.datasets.detection_matching import match_detections
 from dbiased_jax.datasets.index import Index, PerImage
 from dbiased_jax.datasets.records import Example
@@ -29,14 +30,14 @@ class Sampler:
     """Of the unrelated pairs that fit the limit."""
 
     def object_counts(self, index: Index) -> PerImage:
-        if self.inputs.task != "sgdet":
+        if not self.inputs.reads_detections:
             return index.objects
         return np.minimum(index.detections, self.inputs.max_detections or index.detections)
 
     def pair_counts(self, index: Index) -> PerImage:
         """The pairs that `draw` gives each image at most."""
         unthinned = self._unthinned_counts(index)
-        per_relation = DETECTION_PAIRS_PER_RELATION if self.inputs.task == "sgdet" else 1
+        per_relation = DETECTION_PAIRS_PER_RELATION if self.inputs.reads_detections else 1
         foreground = np.minimum(per_relation * self._relation_counts(index), self.foreground_per_image)
         background = np.maximum(unthinned - foreground, 0)
         return unthinned - background + np.ceil(self.background_share * background).astype(np.int64)
@@ -50,7 +51,7 @@ class Sampler:
         return index.relations if self.every_relation else index.annotated_pairs
 
     def _unthinned_counts(self, index: Index) -> PerImage:
-        if self.inputs.task != "sgdet":
+        if not self.inputs.reads_detections:
             return self._pair_limit(index.objects, self._relation_counts(index) - index.annotated_pairs)
         return self._pair_limit(
             np.minimum(index.matched_detections, self.object_counts(index)), index.relations
@@ -65,16 +66,16 @@ class Sampler:
         example: Example,
         random: np.random.Generator,
         drop_rates: Float[np.ndarray, " predicates+1"] | None = None,
-    ) -> Sample:
+    ) -> Regions:
         """A relation that `drop_rates` drops is left out of the loss; it does not become background."""
         graph = example.graph
-        sample = self.inputs.view(example)
+        regions = self.inputs.view(example)
         relations = graph.relations[random.permutation(len(graph.relations))]
         relations = relations[relations[:, 0] != relations[:, 1]]
         if not self.every_relation:
             relations = _first_of_each_pair(relations, len(graph.boxes))
-        if self.inputs.task == "sgdet":
-            labels, overlaps = match_detections(sample.boxes, graph)
+        if self.inputs.reads_detections:
+            labels, overlaps = match_detections(regions.boxes, graph)
             foreground, related = _onto_detections(relations, overlaps, random)
             limit = int(self._pair_limit(int(np.count_nonzero(labels)), len(graph.relations)))
         else:
@@ -87,7 +88,7 @@ class Sampler:
         labelled = labels != BACKGROUND
         unrelated = labelled[:, None] & labelled
         unrelated[related[:, 0], related[:, 1]] = False
-        background = sample.pairs[unrelated[sample.pairs[:, 0], sample.pairs[:, 1]]]
+        background = regions.pairs[unrelated[regions.pairs[:, 0], regions.pairs[:, 1]]]
         room = limit - len(foreground)
         if self.background_share < 1:
             # Rounded at random, so that an image of three boxes keeps the same share as a crowded one.
@@ -96,10 +97,10 @@ class Sampler:
 
         predicates = np.zeros(len(foreground) + len(background), np.int32)
         predicates[: len(foreground)] = foreground[:, 2]
-        sample = sample.with_pairs(np.concatenate([foreground[:, :2], background]))
+        regions = regions.with_pairs(np.concatenate([foreground[:, :2], background]))
         if self.mirrored_predicates is not None and random.random() < 0.5:
-            sample, predicates = sample.mirrored(), self.mirrored_predicates[predicates]
-        return sample._replace(labels=labels, predicates=predicates, related=related)
+            regions, predicates = regions.mirrored(), self.mirrored_predicates[predicates]
+        return regions._replace(labels=labels, predicates=predicates, related=related)
 
 
 def _at_most(limit: int, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -4,34 +4,27 @@ Records are read by offset, in the order of a plan. So shuffling is over the who
 and a run resumes at any step without reading what came before.
 """
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-import jax
 import numpy as np
 from jaxtyping import Int
 
 from dbiased_jax.batching.batch_plan import EMPTY, Plan
 from dbiased_jax.batching.packing import pack
 from dbiased_jax.batching.pair_sampling import Sampler
+from dbiased_jax.batching.read_ahead import map_ahead
 from dbiased_jax.core.batch import Batch
 from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.regions import Regions
 from dbiased_jax.datasets import records
 from dbiased_jax.datasets.index import Index
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.runtime.tensorflow_import import tensorflow
 
 _PREFETCHED_BATCHES = 4
+_PREFETCHED_READS = 2
 _RECORDS_PER_READ = 16
-
-
-def examples(
-    prepared: PreparedSet, index: Index, images: Int[np.ndarray, " chosen"], row_shapes: records.RowShapes
-) -> Iterator[records.Example]:
-    """The chosen images in order, with the features that `row_shapes` names."""
-    dataset = _parsed_records(prepared, index, images, row_shapes, _RECORDS_PER_READ)
-    for columns in _stream(dataset, prepared, index, images, _RECORDS_PER_READ):
-        yield from _decode(list(columns), list(columns.values()), row_shapes)
 
 
 def training_batches(
@@ -46,44 +39,48 @@ def training_batches(
     own: slice,
 ) -> Generator[Batch, None, None]:
     """For the `own` devices among the plan's. The shape follows from all, so every host picks the same."""
-    tf = tensorflow()
     planned = plan.images(steps.start, steps.stop)
-    inputs = sampler.inputs
-    fields = [*records.GRAPH_FIELDS, *inputs.row_shapes]
+    stored = examples(prepared, index, planned[:, own][planned[:, own] != EMPTY], sampler.inputs.row_shapes)
 
-    def assemble(position: int, *columns: np.ndarray) -> list[np.ndarray]:
-        images, step = planned[position], steps[position]
-        stored = iter(_decode(fields, columns, inputs.row_shapes))
-        shares = [
-            [
-                sampler.draw(
-                    next(stored),
-                    np.random.default_rng([seed, step, image]),
-                    drop_rates(image) if drop_rates else None,
-                )
-                for image in share
-                if image != EMPTY
-            ]
-            for share in images[own].tolist()
-        ]
-        return jax.tree.leaves(pack(shares, plan.shape(images), inputs, train=True))
+    def draw(step: int, image: int) -> Regions:
+        random = np.random.default_rng([seed, step, image])
+        return sampler.draw(next(stored), random, drop_rates(image) if drop_rates else None)
 
-    template, structure = jax.tree.flatten(pack([[]], plan.shapes[0], inputs, train=True))
+    def assemble(step: int, images: Int[np.ndarray, "devices slots"]) -> Batch:
+        shares = [[draw(step, image) for image in share if image != EMPTY] for share in images[own].tolist()]
+        return pack(shares, plan.shape(images), sampler.inputs, train=True)
 
-    def to_batch(position: Any, columns: dict[str, Any]) -> tuple[Any, ...]:
-        arguments = [position, *(columns[field] for field in fields)]
-        return tuple(
-            tf.numpy_function(assemble, arguments, [leaf.dtype for leaf in template], stateful=False)
-        )
+    yield from map_ahead(assemble, zip(steps, planned, strict=True), _PREFETCHED_BATCHES)
 
-    wanted = planned[:, own][planned[:, own] != EMPTY]
-    batch_size = len(wanted) // len(steps)
-    if not batch_size:  # The job has more devices than a batch has images.
-        yield from (pack([[]] * len(images[own]), plan.shape(images), inputs, True) for images in planned)
-        return
-    dataset = _parsed_records(prepared, index, wanted, inputs.row_shapes, batch_size)
-    for leaves in _stream(dataset.enumerate().map(_plain(to_batch)), prepared, index, wanted, batch_size):
-        yield jax.tree.unflatten(structure, leaves)
+
+def examples(
+    prepared: PreparedSet, index: Index, images: Int[np.ndarray, " chosen"], row_shapes: records.RowShapes
+) -> Iterator[records.Example]:
+    """The chosen images in order, with the features that `row_shapes` names."""
+    # An unfinished copy is refused at once, and not hours later.
+    for shard in np.unique(index.shards[images]):
+        path = prepared.folder / prepared.description.shards[shard]
+        if not path.is_file() or path.stat().st_size <= index.offsets[index.shards == shard].max():
+            fault = "cut short" if path.is_file() else "missing"
+            raise InputError(f"{path} is {fault}. Copy or prepare the set again.")
+    tf = tensorflow()
+    layout = {field: tf.io.FixedLenFeature([], tf.string) for field in [*records.GRAPH_FIELDS, *row_shapes]}
+    parse = _plain(lambda serialized: tf.io.parse_example(serialized, layout))
+    reads = _records(prepared, index, images).batch(_RECORDS_PER_READ).map(parse).prefetch(_PREFETCHED_READS)
+    options = tf.data.Options()
+    # There is nothing to tune, and the stream would not end until the tuner next wakes, up to a minute later.
+    options.autotune.enabled = False
+    done = 0
+    try:
+        for columns in reads.with_options(options).as_numpy_iterator():
+            for row in zip(*columns.values(), strict=True):
+                yield records.decode(dict(zip(columns, row, strict=True)), row_shapes)
+            done += _RECORDS_PER_READ
+    except tf.errors.OpError:
+        # TensorFlow does not say in which file it met the damage.
+        for image in images[done : done + _RECORDS_PER_READ]:
+            _check_record(prepared, index, image)
+        raise
 
 
 def _plain(function: Any) -> Any:
@@ -106,52 +103,6 @@ def _records(prepared: PreparedSet, index: Index, images: Int[np.ndarray, " chos
 
     places = tf.data.Dataset.from_tensor_slices((index.shards[images], index.offsets[images]))
     return places.flat_map(_plain(read))
-
-
-def _parsed_records(
-    prepared: PreparedSet,
-    index: Index,
-    images: Int[np.ndarray, " chosen"],
-    row_shapes: records.RowShapes,
-    batch_size: int,
-) -> Any:
-    tf = tensorflow()
-    layout = {field: tf.io.FixedLenFeature([], tf.string) for field in [*records.GRAPH_FIELDS, *row_shapes]}
-    # An unfinished copy is refused at once, and not hours later.
-    for shard in np.unique(index.shards[images]):
-        path = prepared.folder / prepared.description.shards[shard]
-        if not path.is_file() or path.stat().st_size <= index.offsets[index.shards == shard].max():
-            fault = "cut short" if path.is_file() else "missing"
-            raise InputError(f"{path} is {fault}. Copy or prepare the set again.")
-    dataset = _records(prepared, index, images).batch(batch_size)
-    return dataset.map(_plain(lambda serialized: tf.io.parse_example(serialized, layout)))
-
-
-def _decode(
-    fields: Sequence[str], columns: Sequence[np.ndarray], row_shapes: records.RowShapes
-) -> list[records.Example]:
-    return [
-        records.decode(dict(zip(fields, row, strict=True)), row_shapes) for row in zip(*columns, strict=True)
-    ]
-
-
-def _stream(
-    dataset: Any, prepared: PreparedSet, index: Index, images: Int[np.ndarray, " chosen"], batch_size: int
-) -> Iterator[Any]:
-    """The elements of `dataset`, which reads `batch_size` of the `images` for each."""
-    options = tensorflow().data.Options()
-    # There is nothing to tune, and the stream would not end until the tuner next wakes, up to a minute later.
-    options.autotune.enabled = False
-    done = 0
-    try:
-        for element in dataset.prefetch(_PREFETCHED_BATCHES).with_options(options).as_numpy_iterator():
-            yield element
-            done += batch_size
-    except tensorflow().errors.OpError:
-        # TensorFlow does not say in which file it met the damage.
-        for image in images[done : done + batch_size]:
-            _check_record(prepared, index, image)
-        raise
 
 
 def _check_record(prepared: PreparedSet, index: Index, image: int) -> None:

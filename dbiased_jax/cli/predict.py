@@ -5,12 +5,12 @@ import itertools
 import logging
 from pathlib import Path
 
-from dbiased_jax import photos
+import msgspec
+
 from dbiased_jax.cli import score_options
 from dbiased_jax.files.input_guard import refuse_inputs
 from dbiased_jax.files.output import open_output
-from dbiased_jax.formats import graph_lines
-from dbiased_jax.predict.graph_selection import READABLE, SCORABLE, Selection
+from dbiased_jax.predict.graph_selection import READABLE, SCORABLE
 from dbiased_jax.runtime.progress import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dbiased_jax.drawing.picture import draw
     from dbiased_jax.predict.input_files import InputFiles, drawing_paths, listing
     from dbiased_jax.predict.predictor import Predictor
 
@@ -54,8 +53,6 @@ def run(arguments: argparse.Namespace) -> int:
         )
         inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features)
         photo_paths = [path for _, path in inputs.jobs if path]
-        is_shown = bool(photo_paths or arguments.draw)
-        selection = Selection.choose(is_shown, arguments.full, arguments.top_k, arguments.threshold)
         drawings = drawing_paths(inputs.ids, arguments.draw, arguments.overwrite) if arguments.draw else {}
         refuse_inputs(
             filter(None, [arguments.out, *drawings.values()]),
@@ -63,18 +60,14 @@ def run(arguments: argparse.Namespace) -> int:
         )
         if drawings:
             arguments.draw.mkdir(parents=True, exist_ok=True)
-        requests = progress_bar("Predicting", len(inputs.jobs), "image", inputs.requests(), leave=False)
-        for request, graph, _ in predictor.predict(requests, selection):
-            graph_lines.write([graph], predictor.vocabulary, file)
-            if drawings:
-                draw(
-                    graph,
-                    predictor.vocabulary,
-                    photos.load(request.photo, graph.ignore_exif) if request.photo else None,
-                    drawings[graph.id],
-                )
+        requests = progress_bar(
+            "Predicting", len(inputs.jobs), "image", inputs.requests(drawings), leave=False
+        )
+        options = {"full": arguments.full, "top_k": arguments.top_k, "threshold": arguments.threshold}
+        for line in predictor.stream(requests, **options):
+            file.write(msgspec.json.encode(line).decode() + "\n")
 
-    if left_out := predictor.perception.left_out:
+    if left_out := predictor.finder.left_out:
         logger.warning("Left out, as the model does not know these classes: %s.", listing(left_out))
     if inputs.skipped:
         logger.warning("Skipped, beside the photos: %s.", listing(inputs.skipped))

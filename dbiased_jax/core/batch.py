@@ -21,7 +21,7 @@ class Images(NamedTuple):
     """The columns and rows of each map that are not padding."""
 
 
-class Objects(NamedTuple):
+class PackedObjects(NamedTuple):
     boxes: Float[AnyArray, "objects 4"]
     image: Int[AnyArray, " objects"]
     """Padding belongs to an image past the last one."""
@@ -43,7 +43,7 @@ class Pairs(NamedTuple):
 
 class Batch(NamedTuple):
     images: Images
-    objects: Objects
+    objects: PackedObjects
     pairs: Pairs
     related: Bool[AnyArray, "objects objects"] | None
     """In training, which objects have an annotated relation in either direction."""

@@ -56,6 +56,11 @@ def clip(boxes: Boxes, width: Any, height: Any) -> Boxes:
     return xp.minimum(xp.maximum(boxes, 0), limits)
 
 
+def lie_outside(boxes: Boxes, size: Any) -> Bool[AnyArray, "*batch"]:
+    """Whether clipping to an image of this width and height would leave nothing."""
+    return ((boxes[..., :2] >= size) | (boxes[..., 2:] < 0)).any(axis=-1)
+
+
 def scale(boxes: Boxes, x_factor: Any, y_factor: Any) -> Boxes:
     xp = boxes.__array_namespace__()
     return boxes * xp.asarray([x_factor, y_factor, x_factor, y_factor], dtype=boxes.dtype)

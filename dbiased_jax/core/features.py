@@ -1,34 +1,55 @@
-"""What a detector tells the relation model about one photo."""
+"""An image's given and detected `Regions` under the names that files and users know them by."""
 
 import dataclasses
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+
+from dbiased_jax.core.graphs import SceneGraph
+from dbiased_jax.core.regions import Regions
+
+# The stored name of each part of `Regions`.
+GIVEN_NAMES = {
+    "features": "box_features",
+    "pair_features": "pair_features",
+    "feature_map": "feature_map",
+    "logits": "box_logits",
+}
+DETECTED_NAMES = {
+    part: f"detection_{part}" for part in ("boxes", "features", "logits", "class_boxes", "pair_features")
+} | {"feature_map": "feature_map"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ImageFeatures:
-    """Every part is optional. The field names are also the keys of feature files and of stored records.
+    """The fields are also the keys of feature files and records. `feature_checks` states their shapes."""
 
-    Logits have background in column 0, then the detector's classes. Boxes are in pixels of the upright,
-    original photo. Pair rows follow `graphs.ordered_pairs`.
-    """
-
-    feature_map: Float[np.ndarray, "rows columns channels"] | None = None
-    """Equal cells that together cover exactly the photo."""
+    feature_map: np.ndarray | None = None
 
     # For the annotated or given boxes, in their order: PredCls and SGCls.
-    box_features: Float[np.ndarray, "objects features"] | None = None
-    box_logits: Float[np.ndarray, "objects classes"] | None = None
-    pair_features: Float[np.ndarray, "pairs pair_features"] | None = None
+    box_features: np.ndarray | None = None
+    box_logits: np.ndarray | None = None
+    pair_features: np.ndarray | None = None
 
     # For the detector's own boxes: SGDet.
-    detection_boxes: Float[np.ndarray, "detections 4"] | None = None
-    detection_features: Float[np.ndarray, "detections features"] | None = None
-    detection_logits: Float[np.ndarray, "detections classes"] | None = None
-    detection_class_boxes: Float[np.ndarray, "detections classes 4"] | None = None
-    detection_pair_features: Float[np.ndarray, "detection_pairs pair_features"] | None = None
+    detection_boxes: np.ndarray | None = None
+    detection_features: np.ndarray | None = None
+    detection_logits: np.ndarray | None = None
+    detection_class_boxes: np.ndarray | None = None
+    detection_pair_features: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, given: Regions, detected: Regions | None) -> "ImageFeatures":
+        arrays = {name: getattr(detected, part) for part, name in DETECTED_NAMES.items() if detected}
+        return cls(**arrays | {name: getattr(given, part) for part, name in GIVEN_NAMES.items()})
+
+    def regions(self, graph: SceneGraph, detected: bool) -> Regions:
+        """The detections, or else the graph's own boxes."""
+        assert graph.size is not None
+        if detected:
+            return Regions(graph.size, **{part: getattr(self, name) for part, name in DETECTED_NAMES.items()})
+        parts = {part: getattr(self, name) for part, name in GIVEN_NAMES.items()}
+        return Regions(graph.size, graph.boxes, graph.labels, **parts)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The parts that are present."""
@@ -50,8 +71,3 @@ class FeatureOrigin:
     """The identity of the detector that computed them, if one of ours did."""
     classes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     """Names for the columns of "box_logits" and "detection_logits", without background, where known."""
-
-
-def class_probabilities(logits: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray, "rows classes"]:
-    logits = logits.astype(np.float32, copy=False)
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))

@@ -1,5 +1,9 @@
 """How the field's reference code resizes a photo: to a short side of 600, and a long one of at most 1000."""
 
+from jaxtyping import Float, Real
+
+from dbiased_jax.core.boxes import AnyArray
+
 Size = tuple[int, int]
 """Width and height in pixels."""
 
@@ -11,9 +15,9 @@ def long_side_limit(short_side: int) -> int:
     return max(_LONG_SIDE, short_side * _LONG_SIDE // SHORT_SIDE)
 
 
-def reference_scale(size: Size, short_side: int = SHORT_SIDE) -> float:
+def reference_scale(sizes: Real[AnyArray, "*batch 2"]) -> Float[AnyArray, "*batch"]:
     """The factor before any rounding to whole pixels."""
-    return min(short_side / min(size), long_side_limit(short_side) / max(size))
+    return sizes.__array_namespace__().minimum(SHORT_SIDE / sizes.min(-1), _LONG_SIDE / sizes.max(-1))
 
 
 def reference_size(size: Size, short_side: int = SHORT_SIDE) -> Size:

@@ -2,7 +2,6 @@
 
 import abc
 import collections
-import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, ClassVar, Self
@@ -18,6 +17,7 @@ from dbiased_jax.backbones.maps import cell_count
 from dbiased_jax.core import boxes as box_ops
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import ImageFeatures
+from dbiased_jax.core.regions import Regions
 from dbiased_jax.core.registry import Registry
 from dbiased_jax.core.resizing import Size, long_side_limit, reference_size
 from dbiased_jax.photos import Photo, checked_size
@@ -33,7 +33,7 @@ _ACCELERATOR_BATCH = 4
 
 
 class Detector(abc.ABC):
-    """Turns photos into `ImageFeatures`, with a network that takes padded 8-bit pixels and their sizes."""
+    """Turns photos into `Regions`, with a network that takes padded 8-bit pixels and their sizes."""
 
     class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """What a user may choose. Each kind has its own subclass, and its values join the identity."""
@@ -67,30 +67,49 @@ class Detector(abc.ABC):
         """The size to which a photo is resized, and that to which it is then padded."""
 
     @abc.abstractmethod
-    def describe(self, outputs: Any, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
-        """The features of one result of `run_network`, with all boxes in pixels of the resized image."""
+    def feature_map(self, outputs: Any, size: Size) -> Float[np.ndarray, "rows columns channels"]:
+        """From one result of `run_network`. Here and below, `size` and all boxes are the resized image's."""
+
+    @abc.abstractmethod
+    def describe(self, outputs: Any, size: Size, boxes: Boxes) -> Regions:
+        """Given boxes, with their features and any logits."""
+
+    @abc.abstractmethod
+    def detect(self, outputs: Any, size: Size) -> Regions:
+        """The detector's own boxes, with their features and logits."""
 
     def extract(
         self, photos: Sequence[Photo], boxes: Sequence[Boxes | None], *, detect: bool = True
     ) -> list[ImageFeatures]:
-        """Each photo's map, the features of its boxes unless they are None, and with `detect` its detections.
+        """The result of `regions`, under the names of feature files."""
+        return [ImageFeatures.of(*both) for both in self.regions(photos, boxes, detect=detect)]
+
+    def regions(
+        self, photos: Sequence[Photo], boxes: Sequence[Boxes | None], *, detect: bool = True
+    ) -> list[tuple[Regions, Regions | None]]:
+        """For each photo, its given boxes if any, and with `detect` its detections. Both hold the map.
 
         Boxes go in and come out in pixels of the photo. No result depends on the other photos.
         """
         if len(photos) != len(boxes):
             raise InputError(f"Got {len(photos)} photos and {len(boxes)} box arrays. Give one or None each.")
-        given = [None if entry is None else _checked_boxes(entry) for entry in boxes]
+        checked = [_checked_boxes(() if entry is None else entry) for entry in boxes]
         results = {}
         for index, size, outputs in self.run_network(photos):
-            (height, width, _), wanted = photos[index].shape, given[index]
-            scaled = None if wanted is None else box_ops.scale(wanted, size[0] / width, size[1] / height)
-            features = self.describe(outputs, size, scaled, detect)
-            results[index] = dataclasses.replace(
-                features,
-                detection_boxes=_to_photo(features.detection_boxes, size, (width, height)),
-                detection_class_boxes=_to_photo(features.detection_class_boxes, size, (width, height)),
+            given, cells = (
+                Regions(photos[index].shape[1::-1], checked[index]),
+                self.feature_map(outputs, size),
             )
-            _check_range(features)
+            if boxes[index] is not None:
+                described = self.describe(outputs, size, given.resized(size).boxes)
+                given = described._replace(size=given.size, boxes=given.boxes)
+            detected = None
+            if detect:
+                detected = _onto_photo(self.detect(outputs, size), given.size)._replace(feature_map=cells)
+            results[index] = (
+                _checked_range(given._replace(feature_map=cells)),
+                detected and _checked_range(detected),
+            )
         return [results[index] for index in range(len(photos))]
 
     def run_network(self, photos: Sequence[Photo]) -> Iterator[tuple[int, Size, Any]]:
@@ -150,24 +169,25 @@ def _apply_and_unbatch(network: nn.Module, params: Params, pixels: jax.Array, si
     return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
 
 
-def _to_photo(
-    boxes: Float[np.ndarray, "*batch 4"] | None, size: Size, photo_size: Size
-) -> Float[np.ndarray, "*batch 4"] | None:
-    if boxes is None:
-        return None
-    boxes = box_ops.clip(box_ops.scale(boxes, photo_size[0] / size[0], photo_size[1] / size[1]), *photo_size)
-    # With both ends included, a box narrower than a pixel would end before it starts.
-    return np.concatenate([boxes[..., :2], np.maximum(boxes[..., :2], boxes[..., 2:])], axis=-1)
+def _onto_photo(detected: Regions, size: Size) -> Regions:
+    def inside(boxes: Float[np.ndarray, "*batch 4"]) -> Float[np.ndarray, "*batch 4"]:
+        boxes = box_ops.clip(boxes, *size)
+        # With both ends included, a box narrower than a pixel would end before it starts.
+        return np.concatenate([boxes[..., :2], np.maximum(boxes[..., :2], boxes[..., 2:])], axis=-1)
+
+    return detected.resized(size).with_boxes(inside)
 
 
-def _checked_boxes(boxes: Boxes) -> Boxes:
+def _checked_boxes(boxes: Any) -> Boxes:
     boxes = np.asarray(boxes, np.float32)
     if len(boxes) and (boxes.shape[1:] != (4,) or not np.isfinite(boxes).all()):
         raise InputError(f"Boxes must be rows of four finite numbers; got an array of shape {boxes.shape}.")
     return boxes.reshape(-1, 4)
 
 
-def _check_range(features: ImageFeatures) -> None:
-    for name, values in features.arrays().items():
-        if not (np.abs(values) <= np.finfo(np.float16).max).all():
-            raise InputError(f"The detector's {name} does not fit in 16 bits. Its weights may be damaged.")
+def _checked_range(regions: Regions) -> Regions:
+    for part in ("feature_map", "features", "logits", "boxes"):
+        limit = np.finfo(np.float32 if part == "boxes" else np.float16).max
+        if (values := getattr(regions, part)) is not None and not (np.abs(values) <= limit).all():
+            raise InputError(f"The detector's {part} does not fit in 16 bits. Its weights may be damaged.")
+    return regions

@@ -1,6 +1,5 @@
 """The default detector: DETR (Carion et al., 2020)."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple, Self
@@ -12,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from dbiased_jax.backbones.maps import Backbone, Maps, Sizes, cell_count, conv, inside, scanned
-from dbiased_jax.core.features import ImageFeatures, class_probabilities
+from dbiased_jax.core.regions import Regions, class_probabilities
 from dbiased_jax.core.resizing import Size
 from dbiased_jax.detectors import box_pooling, detector, suppression
 from dbiased_jax.detectors.detector import DETECTORS, MAX_DETECTIONS, Boxes, Detector
@@ -152,24 +151,19 @@ class Detr(Detector):
     def input_sizes(self, size: Size) -> tuple[Size, Size]:
         return detector.sizes_by_short_side(size, self.settings.short_side, self._strides[-1], enlarge=False)
 
-    def describe(self, outputs: DetrOutputs, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
+    def feature_map(self, outputs: DetrOutputs, size: Size) -> Float[np.ndarray, "rows columns channels"]:
+        return box_pooling.cover(outputs.encoded, self._strides[-1], size)
+
+    def describe(self, outputs: DetrOutputs, size: Size, boxes: Boxes) -> Regions:
         pool = functools.partial(box_features, outputs, self._strides, np.array(size))
-        features = ImageFeatures(
-            feature_map=box_pooling.cover(outputs.encoded, self._strides[-1], size),
-            box_features=None if boxes is None else box_pooling.in_chunks(pool, boxes, _BOX_CHUNK),
-        )
-        if not detect:
-            return features
+        return Regions(size, boxes, features=box_pooling.in_chunks(pool, boxes, _BOX_CHUNK))
+
+    def detect(self, outputs: DetrOutputs, size: Size) -> Regions:
         logits, fractions = np.asarray(outputs.logits)[:, self._columns], np.asarray(outputs.boxes)
         pixels = np.array(size, np.float32)
         query_boxes = suppression.from_centres(fractions[:, :2] * pixels, fractions[:, 2:] * pixels)
         kept = choose_queries(class_probabilities(logits), query_boxes)
-        return dataclasses.replace(
-            features,
-            detection_boxes=query_boxes[kept],
-            detection_features=box_pooling.in_chunks(pool, query_boxes[kept], _BOX_CHUNK),
-            detection_logits=logits[kept],
-        )
+        return self.describe(outputs, size, query_boxes[kept])._replace(logits=logits[kept])
 
 
 def choose_queries(

@@ -1,6 +1,5 @@
 """The paper's detector: Faster R-CNN as Scene-Graph-Benchmark.pytorch runs it."""
 
-import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from jaxtyping import Array, Float, Int, UInt8
 from dbiased_jax.backbones.maps import Backbone, Maps, Sizes, cell_count, inside
 from dbiased_jax.core import boxes as box_ops
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.core.features import ImageFeatures, class_probabilities
+from dbiased_jax.core.regions import Regions, class_probabilities
 from dbiased_jax.core.resizing import SHORT_SIDE, Size
 from dbiased_jax.detectors import box_pooling, detector, suppression
 from dbiased_jax.detectors.detector import DETECTORS, MAX_DETECTIONS, Boxes, Detector
@@ -139,31 +138,25 @@ class FasterRcnn(Detector):
         kept = suppression.best(np.concatenate(found_logits), _PROPOSALS)
         return np.concatenate(found_boxes)[kept], np.concatenate(found_logits)[kept]
 
-    def describe(self, outputs: Levels, size: Size, boxes: Boxes | None, detect: bool) -> ImageFeatures:
-        align = functools.partial(box_pooling.roi_align, outputs, self._strides, self._canvas(np.array(size)))
+    def feature_map(self, outputs: Levels, size: Size) -> Float[np.ndarray, "rows columns channels"]:
+        return box_pooling.cover(outputs[-1], self._strides[-1], size)
 
-        def on_boxes(method: str, boxes: Boxes) -> Any:
-            return box_pooling.in_chunks(lambda chunk: self.apply(method, align(chunk)), boxes, _BOX_CHUNK)
+    def describe(self, outputs: Levels, size: Size, boxes: Boxes) -> Regions:
+        logits, _ = self._on_boxes("classify", outputs, size, boxes)
+        return Regions(size, boxes, features=self._on_boxes("encode", outputs, size, boxes), logits=logits)
 
-        features = ImageFeatures(feature_map=box_pooling.cover(outputs[-1], self._strides[-1], size))
-        if boxes is not None:
-            logits, _ = on_boxes("classify", boxes)
-            features = dataclasses.replace(
-                features, box_features=on_boxes("encode", boxes), box_logits=logits
-            )
-        if not detect:
-            return features
+    def detect(self, outputs: Levels, size: Size) -> Regions:
         proposals, _ = self.propose(outputs, size)
-        logits, offsets = on_boxes("classify", proposals)
+        logits, offsets = self._on_boxes("classify", outputs, size, proposals)
         class_boxes = box_ops.clip(suppression.decode(proposals[:, None], offsets / _OFFSET_SCALES), *size)
         kept, labels = choose_detections(class_probabilities(logits), class_boxes)
-        return dataclasses.replace(
-            features,
-            detection_boxes=class_boxes[kept, labels],
-            detection_features=on_boxes("encode", class_boxes[kept, labels]),
-            detection_logits=logits[kept],
-            detection_class_boxes=class_boxes[kept],
-        )
+        boxes = class_boxes[kept, labels]
+        features = self._on_boxes("encode", outputs, size, boxes)
+        return Regions(size, boxes, features=features, logits=logits[kept], class_boxes=class_boxes[kept])
+
+    def _on_boxes(self, method: str, levels: Levels, size: Size, boxes: Boxes) -> Any:
+        align = functools.partial(box_pooling.roi_align, levels, self._strides, self._canvas(np.array(size)))
+        return box_pooling.in_chunks(lambda chunk: self.apply(method, align(chunk)), boxes, _BOX_CHUNK)
 
 
 def choose_detections(

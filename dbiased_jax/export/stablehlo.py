@@ -13,9 +13,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from dbiased_jax.batching.packing import Arrays, float_shapes
+from dbiased_jax.export.image_function import pair_rows, score_image_of_any_length
 from dbiased_jax.files import manifests
 from dbiased_jax.inference.decoding import Decoding
-from dbiased_jax.inference.single_image import Arrays, pair_rows, score_image
 from dbiased_jax.runs import stored_weights
 from dbiased_jax.runs.run import Run
 
@@ -69,7 +70,7 @@ class _Manifest:
 
 def write(folder: Path, run: Run, max_boxes: int) -> None:
     """Adds the artifact to a folder that holds the run's weights."""
-    if run.config.task == "sgdet":
+    if run.inputs.reads_detections:
         # The predictor would drop the weakest of any more.
         max_boxes = min(max_boxes, run.inputs.max_detections or max_boxes)
     # A symbolic length is at least 1, and an image may have no box.
@@ -79,7 +80,7 @@ def write(folder: Path, run: Run, max_boxes: int) -> None:
     axis_names = {str(rows): "boxes", str(pair_rows(rows)): "boxes * (boxes - 1)"}
 
     def score(arrays: Arrays, image: Arrays) -> Arrays:
-        return score_image(run, max_boxes, stored_weights.unflatten(arrays), image)
+        return score_image_of_any_length(run, max_boxes, stored_weights.unflatten(arrays), image)
 
     def described(arrays: Arrays, meanings: dict[str, str]) -> dict[str, _Array]:
         def shape(name: str) -> list[int | str]:
@@ -120,18 +121,9 @@ def write(folder: Path, run: Run, max_boxes: int) -> None:
 
 def _input_types(run: Run, rows: Any, cells: list[Any]) -> dict[str, jax.ShapeDtypeStruct]:
     integers: dict[str, tuple[Any, ...]] = {"count": (), "image_size": (2,)}
-    if run.config.task == "predcls":
+    if run.inputs.reads_labels:
         integers["labels"] = (rows,)
-    leading_axes = {
-        **dict.fromkeys(("features", "logits", "class_boxes"), (rows,)),
-        "pair_features": (pair_rows(rows),),
-        "feature_map": cells,
-    }
-    floats = {"boxes": (rows, 4)} | {
-        role: (*axes, *row_shape)
-        for role, axes in leading_axes.items()
-        if (row_shape := run.inputs.row_shape(role))
-    }
+    floats = float_shapes(run.inputs, rows, pair_rows(rows), cells)
     return {
         name: jax.ShapeDtypeStruct(shape, dtype)
         for shapes, dtype in ((integers, np.int32), (floats, np.float32))

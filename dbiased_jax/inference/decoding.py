@@ -60,7 +60,7 @@ class Gains:
         worth = (1 - balance) / counts.sum(), balance / (len(counts) * np.maximum(counts, 1))
         in_recall, in_mean_recall = (np.append(0, (counts > 0) * part).astype(np.float32) for part in worth)
         # Most pairs of detections were never annotated, so their probabilities do not count relations.
-        follows_image = settings.balance_per_image and run.config.task != "sgdet"
+        follows_image = settings.balance_per_image and not run.inputs.reads_detections
         usual_pairs = settings.usual_pairs if follows_image else None
         return cls(in_recall, in_mean_recall, 1 + int(counts.argmax()), usual_pairs)
 

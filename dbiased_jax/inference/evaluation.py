@@ -13,7 +13,7 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.formats import triplet_file
-from dbiased_jax.inference import prior as frequency_prior
+from dbiased_jax.inference import frequency_prior
 from dbiased_jax.inference.decoding import Decoding, Dial
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.metrics import example_images
@@ -119,7 +119,7 @@ class Evaluation:
         if self._zero_shot is not None:
             caveats.append(f"Zero-shot recall follows a fixed list of {len(self._zero_shot):,} triplets.")
         limit = run.inputs.max_detections
-        if run.config.task == "sgdet" and limit and self._index.detections.max() > limit:
+        if run.inputs.reads_detections and limit and self._index.detections.max() > limit:
             caveats.append(f"Only the best {limit} detections of an image were used (data.max_detections).")
         return Scorer(
             run.vocabulary,

@@ -4,14 +4,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from dbiased_jax.core import boxes
-from dbiased_jax.core.batch import Batch, Objects, Pairs
+from dbiased_jax.core.batch import Batch, PackedObjects, Pairs
 
 
 def image_sizes(batch: Batch) -> Float[Array, "objects 2"]:
     return batch.images.sizes.at[batch.objects.image].get(mode="clip")
 
 
-def same_image(objects: Objects) -> Bool[Array, "objects objects"]:
+def same_image(objects: PackedObjects) -> Bool[Array, "objects objects"]:
     """Padding rows share an image with each other, so no row is empty."""
     return objects.image[:, None] == objects.image[None, :]
 

@@ -3,13 +3,14 @@
 import collections
 import logging
 import mimetypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from dbiased_jax import photos
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import ImageFeatures
 from dbiased_jax.core.graphs import SceneGraph
+from dbiased_jax.core.regions import Regions
 from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.datasets.records import Example
@@ -17,8 +18,8 @@ from dbiased_jax.files.faults import Faults
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.formats.validation import refuse_fractions
-from dbiased_jax.predict.model_input import box_outside
 from dbiased_jax.predict.predictor import Predictor, Request, photo_id
+from dbiased_jax.predict.region_finder import box_outside, framed
 
 logger = logging.getLogger(__name__)
 
@@ -53,9 +54,10 @@ class InputFiles:
                 features, [given for given, _ in self.jobs if not isinstance(given, str)]
             )
 
-    def requests(self) -> Iterator[Request]:
+    def requests(self, drawings: Mapping[str, Path]) -> Iterator[Request]:
         """A photo that cannot be read, or does not fit its line, is named and counted in `failures`."""
-        for source, path in self.jobs:
+        is_shown = bool(drawings) or any(path for _, path in self.jobs)
+        for image_id, (source, path) in zip(self.ids, self.jobs, strict=True):
             try:
                 pixels = None if path is None else self._pixels(source, path)
             except InputError as error:
@@ -64,26 +66,29 @@ class InputFiles:
                 continue
             if isinstance(source, str):
                 assert pixels is not None
-                yield Request(self._predictor.perception.of_photo(source, pixels), photo=path)
-            elif self._features:
-                yield Request(self._imported(source, self._features, pixels), source, path)
+                request = Request(*self._predictor.finder.of_photo(source, pixels), is_given=False)
             else:
-                yield self._predictor.request(source, pixels)._replace(photo=path)
+                imported = self._imported(framed(source, pixels), self._features) if self._features else None
+                request = self._predictor.request(source, pixels, imported)
+            yield request._replace(
+                is_shown=is_shown, drawing=(drawings[image_id], path) if drawings else None
+            )
 
     def _pixels(self, source: SceneGraph | str, path: Path) -> photos.Photo:
         if isinstance(source, str):
             return photos.load(path)
         pixels = photos.load(path, source.ignore_exif)
-        self._predictor.perception.framed(source, pixels)
+        framed(source, pixels)
         return pixels
 
-    def _imported(self, graph: SceneGraph, files: FeatureFiles, pixels: photos.Photo | None) -> Example:
-        arrays, wanted = next(files.features([graph])).arrays(), self._predictor.run.inputs.row_shapes
-        features = ImageFeatures(**{field: values for field, values in arrays.items() if field in wanted})
-        example = Example(self._predictor.perception.framed(graph, pixels), features)
-        check_features(example, files.origin, None, files.where(graph))
-        self._predictor.run.inputs.check(example.features.row_shapes(), files.origin, files.where(graph))
-        return example
+    def _imported(self, graph: SceneGraph, files: FeatureFiles) -> Regions:
+        inputs, arrays = self._predictor.run.inputs, next(files.features([graph])).arrays()
+        features = ImageFeatures(
+            **{name: values for name, values in arrays.items() if name in inputs.row_shapes}
+        )
+        check_features(Example(graph, features), files.origin, None, files.where(graph))
+        inputs.check(features.row_shapes(), files.origin, files.where(graph))
+        return features.regions(graph, inputs.reads_detections)
 
     def _jobs(self, path: Path, is_alone: bool) -> Iterator[Job]:
         if path.is_dir():
@@ -100,13 +105,12 @@ class InputFiles:
             yield from ((graph, self._photo_of(graph)) for graph in self._graphs(path))
 
     def _graphs(self, path: Path) -> list[SceneGraph]:
-        predictor = self._predictor
+        finder, inputs = self._predictor.finder, self._predictor.run.inputs
         # With feature files, SGDet takes its boxes from those, and the lines only name the images.
-        ignores_labels = predictor.on_unknown or (
-            self._features_folder and predictor.run.config.task == "sgdet"
+        ignores_labels = finder.ignores_labels or bool(self._features_folder and inputs.reads_detections)
+        lines = graph_lines.stream(
+            path, finder.given_vocabulary, objects_only=True, ignore_labels=ignores_labels
         )
-        vocabulary = predictor.perception.given_vocabulary
-        lines = graph_lines.stream(path, vocabulary, objects_only=True, ignore_labels=bool(ignores_labels))
         if not (graphs := list(lines)):
             raise InputError(f"{path} holds no images.")
         refuse_fractions(graphs, path)

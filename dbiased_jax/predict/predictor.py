@@ -1,34 +1,32 @@
 """Scene graphs from photos or boxes, with a trained run or with the bundled model."""
 
-import collections
 import dataclasses
-import functools
 import itertools
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 from PIL import Image
 
 from dbiased_jax import photos
-from dbiased_jax.batching.packing import pack
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import SceneGraph
-from dbiased_jax.datasets.records import Example
+from dbiased_jax.core.regions import Regions
 from dbiased_jax.files import input_guard
 from dbiased_jax.files.local_paths import local_detector, local_path
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.formats.validation import refuse_fractions
-from dbiased_jax.inference import forward
 from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.metrics.frontier import Balance
-from dbiased_jax.predict.graph_selection import SCORABLE, Selection, drop_weak_objects
-from dbiased_jax.predict.model_input import Perception
+from dbiased_jax.metrics.ranking import PairScores
+from dbiased_jax.predict.graph_selection import Selection, drop_weak_objects
+from dbiased_jax.predict.line_types import GraphLine
+from dbiased_jax.predict.region_finder import RegionFinder, framed
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.stored_weights import load_variables
 
@@ -38,6 +36,7 @@ BUNDLED_MODEL = Path(__file__).parents[1] / "bundled_model"
 MIN_OBJECT_SCORE = 0.8
 
 PathLike = str | os.PathLike[str]
+PhotoLike = PathLike | Image.Image | np.ndarray
 
 
 def photo_id(path: Path) -> str:
@@ -46,17 +45,17 @@ def photo_id(path: Path) -> str:
 
 
 class Request(NamedTuple):
-    example: Example
-    given: SceneGraph | None = None
-    """The user's own boxes, which come back as they were. None where a detector found them."""
-    photo: Path | None = None
+    """One image, checked and ready for the model."""
 
-
-class Prediction(NamedTuple):
-    request: Request
-    graph: SceneGraph
-    rows: np.ndarray
-    """Each object's position among the boxes that the model saw."""
+    source: SceneGraph
+    """The objects that the result starts from."""
+    regions: Regions
+    is_given: bool
+    """The user's own boxes come back as they were, and all of them."""
+    is_shown: bool = False
+    """Whether there is a photo or a drawing, which makes the graph one for reading."""
+    drawing: tuple[Path, PhotoLike | None] | None = None
+    """The picture to write, and its photo. A file is read again then, so that a batch holds no pixels."""
 
 
 class Predictor:
@@ -86,7 +85,7 @@ class Predictor:
         self._detector = local_detector(detector, "detector") if detector else None
         self.run = Run.open(folder)
         self.vocabulary = self.run.vocabulary
-        self.perception = Perception(self.run, self._detector, self._min_score)
+        self.finder = RegionFinder(self.run, self._detector, self._min_score)
         self._engine = Engine(self.run, jax.local_devices()[:1])
         self._variables = self._engine.place(load_variables(folder, self.run))
         self._decoding = Decoding.of(self.run, balance)
@@ -96,7 +95,7 @@ class Predictor:
 
     def __call__(
         self,
-        photo: PathLike | Image.Image | np.ndarray | None = None,
+        photo: PhotoLike | None = None,
         objects: Sequence[Mapping[str, Any]] | None = None,
         *,
         size: Sequence[int] | np.ndarray | None = None,
@@ -106,7 +105,7 @@ class Predictor:
         threshold: float | None = None,
         embeddings: bool = False,
         draw: PathLike | None = None,
-    ) -> dict[str, Any]:
+    ) -> GraphLine:
         """One graph line, as a dict.
 
         Args:
@@ -121,56 +120,53 @@ class Predictor:
             embeddings: Adds a NumPy array under "embedding" to each object and relation.
             draw: Where to write a PNG of the boxes and the graph.
         """
-        pixels: photos.Photo | None
-        if isinstance(photo, str | os.PathLike):
-            path = local_path(photo, "photo")
-            image_id, pixels, photo_files = photo_id(path), photos.load(path, ignore_exif), [path]
-        else:
-            image_id, pixels = "image", None if photo is None else photos.from_memory(photo, ignore_exif)
-            photo_files = [Path(os.fsdecode(getattr(photo, "filename", None) or os.devnull))]
+        line: dict[str, Any] = {"photo": photo, "objects": objects, "ignore_exif": bool(ignore_exif)}
+        if size is not None:
+            line["width"], line["height"] = _checked_size(size)
+        request = self._read(line, "image")
         if draw is not None:
-            input_guard.refuse_inputs([local_path(draw, "draw")], itertools.chain(photo_files, self.files()))
-        if objects is not None:
-            request = self.request(self._given(image_id, objects, size), pixels)
-        elif pixels is not None:
-            request = Request(self.perception.of_photo(image_id, pixels))
-        else:
-            raise InputError("give a photo, objects, or both.")
-        selection = Selection.choose(pixels is not None or draw is not None, full, top_k, threshold)
-        [prediction] = self.predict([request], selection)
-        if draw is not None:
-            from dbiased_jax.drawing import picture
-
-            picture.draw(prediction.graph, self.vocabulary, pixels, Path(draw))
-        result = graph_lines.to_record(
-            dataclasses.replace(prediction.graph, ignore_exif=ignore_exif), self.vocabulary
-        )
-        if embeddings:
-            for field, vectors in zip(("objects", "relations"), self._embeddings(prediction), strict=True):
-                for entry, vector in zip(result[field], vectors, strict=True):
-                    entry["embedding"] = vector
+            path = local_path(draw, "draw")
+            file = photo if isinstance(photo, str | os.PathLike) else getattr(photo, "filename", None)
+            photo_files = [local_path(os.fsdecode(file), "photo")] if file else []
+            input_guard.refuse_inputs([path], itertools.chain(photo_files, self.files()))
+            request = request._replace(is_shown=True, drawing=(path, photo))
+        [result] = self.stream([request], full=full, top_k=top_k, threshold=threshold, embeddings=embeddings)
         return result
 
-    def _given(
-        self, image_id: str, objects: Sequence[Mapping[str, Any]], size: Sequence[int] | np.ndarray | None
-    ) -> SceneGraph:
-        if self.on_unknown and isinstance(objects, Sequence):
-            objects = [
-                {**entry, "label": "any"} if isinstance(entry, Mapping) else entry for entry in objects
-            ]
-        record: dict[str, Any] = {"id": image_id, "objects": objects}
-        if size is not None:
-            sides = np.asarray(size)
-            if (
-                sides.shape != (2,)
-                or sides.dtype.kind not in "iuf"
-                or not all(float(side).is_integer() for side in sides)
-            ):
-                raise InputError(f"size is {size!r}. Give (width, height), in whole pixels.")
-            record["width"], record["height"] = map(int, sides)
-        given = graph_lines.from_record(record, self.perception.given_vocabulary, self.on_unknown)
-        refuse_fractions([given], "objects")
-        return given
+    def stream(
+        self,
+        images: Iterable[PhotoLike | Mapping[str, Any] | Request],
+        *,
+        full: bool = False,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        embeddings: bool = False,
+    ) -> Iterator[GraphLine]:
+        """A graph line for each image, in order. They are scored in batches, and only a few are read ahead.
+
+        An image is a photo, or a graph line as a dict that has "objects", a "photo", or both. Its id is
+        by default the photo's path, or else its position. The options are those of a call. A bad image
+        raises an error after the lines of all earlier ones.
+        """
+        if isinstance(images, str | os.PathLike | Mapping | Image.Image):
+            raise InputError("stream takes many images. Put this one in a list, or call the predictor.")
+        selections = [Selection.choose(is_shown, full, top_k, threshold) for is_shown in (False, True)]
+        failures: list[Exception] = []
+
+        def tagged() -> Iterator[tuple[Request, Regions]]:
+            try:
+                for position, image in enumerate(images):
+                    request = self._limited(
+                        image if isinstance(image, Request) else self._read(image, str(position))
+                    )
+                    yield request, request.regions
+            except Exception as error:  # The batches under way are finished first.
+                failures.append(error)
+
+        for request, scores in self._engine.score(self._variables, tagged()):
+            yield self._line(request, scores, selections[request.is_shown], embeddings)
+        if failures:
+            raise failures[0]
 
     def files(self) -> Iterator[Path]:
         """Those of the model and its detector, which no output may replace."""
@@ -178,54 +174,81 @@ class Predictor:
         if self._detector:
             yield from input_guard.detector_files(self._detector)
 
-    @property
-    def on_unknown(self) -> graph_lines.OnUnknown | None:
-        """Any label will do where the model names the boxes, or its detector's classes have no names."""
-        ignores_labels = self.run.config.task == "sgcls" or not self.perception.given_vocabulary.objects
-        return (lambda kind, name: 1) if ignores_labels else None
+    def request(
+        self, given: SceneGraph, pixels: photos.Photo | None, regions: Regions | None = None
+    ) -> Request:
+        """For the user's own boxes. Without `regions`, any features come from the pixels."""
+        regions = regions or self.finder.of_boxes(framed(given, pixels), pixels)
+        source = given if pixels is None else dataclasses.replace(given, size=regions.size)
+        return Request(source, regions, is_given=True, is_shown=pixels is not None)
 
-    def request(self, given: SceneGraph, pixels: photos.Photo | None) -> Request:
-        example = self.perception.of_boxes(given, pixels)
-        return Request(
-            example, given if pixels is None else dataclasses.replace(given, size=example.graph.size)
-        )
+    def _read(self, image: PhotoLike | Mapping[str, Any], default_id: str) -> Request:
+        line = dict(image) if isinstance(image, Mapping) else {"photo": image}
+        photo, objects = line.pop("photo", None), line.get("objects")
+        if isinstance(photo, str | os.PathLike):
+            default_id = photo_id(local_path(photo, "photo"))
+        if self.finder.ignores_labels and isinstance(objects, Sequence):
+            objects = [{**each, "label": "any"} if isinstance(each, Mapping) else each for each in objects]
+        line = {"id": default_id} | line | {"objects": [] if objects is None else objects, "relations": []}
+        on_unknown = (lambda kind, name: 1) if self.finder.ignores_labels else None
+        given = graph_lines.from_record(line, self.finder.given_vocabulary, on_unknown)
+        refuse_fractions([given], "objects")
+        pixels = _pixels(photo, given.ignore_exif)
+        if objects is not None:
+            return self.request(given, pixels)
+        if pixels is None:
+            raise InputError(f"image {given.id!r}: give a photo, objects, or both.")
+        found, regions = self.finder.of_photo(given.id, pixels)
+        source = dataclasses.replace(found, split=given.split, ignore_exif=given.ignore_exif)
+        return Request(source, regions, is_given=False, is_shown=True)
 
-    def predict(self, requests: Iterable[Request], selection: Selection) -> Iterator[Prediction]:
-        """Many images, in order and in batches."""
-        waiting: collections.deque[Request] = collections.deque()
+    def _limited(self, request: Request) -> Request:
+        regions = self.run.inputs.visible(request.regions)
+        if (kept := len(regions.boxes)) < len(request.regions.boxes):
+            logger.warning("%s: using only the best %d boxes (data.max_detections).", request.source.id, kept)
+        return request._replace(regions=regions)
 
-        def examples() -> Iterator[Example]:
-            for request in requests:
-                waiting.append(request)
-                yield request.example
+    def _line(
+        self, request: Request, scores: PairScores, selection: Selection, embeddings: bool
+    ) -> GraphLine:
+        source = request.source
+        scores = self._reading.shares(scores) if selection.for_reading else self._decoding(scores)
+        if not self.run.inputs.reads_detections:
+            weights = 1 if source.object_scores is None else source.object_scores
+            scores = dataclasses.replace(
+                scores, boxes=source.boxes, object_scores=scores.object_scores * weights
+            )
+        graph, rows = selection.graph(source, scores), np.arange(len(scores.labels))
+        if not request.is_given:
+            graph, rows = drop_weak_objects(graph, self._min_score)
+        if request.drawing:
+            from dbiased_jax.drawing import picture
 
-        task = self.run.config.task
-        decode = self._reading.shares if selection.for_reading else self._decoding
-        for example, scores in self._engine.score_pairs(self._variables, examples()):
-            request, scores = waiting.popleft(), decode(scores)
-            source = request.given or example.graph
-            if task == "sgdet" and len(scores.labels) < len(example.features.arrays()["detection_boxes"]):
-                logger.warning(
-                    "%s: using only the best %d boxes (data.max_detections).", source.id, len(scores.labels)
-                )
-            if task != "sgdet":
-                weights = 1 if source.object_scores is None else source.object_scores
-                scores = dataclasses.replace(
-                    scores, boxes=source.boxes, object_scores=scores.object_scores * weights
-                )
-            graph, rows = selection.graph(source, scores), np.arange(len(scores.labels))
-            if request.given is None:
-                graph, rows = drop_weak_objects(graph, self._min_score)
-            yield Prediction(request, graph, rows)
+            path, photo = request.drawing
+            picture.draw(graph, self.vocabulary, _pixels(photo, graph.ignore_exif), path)
+        line = graph_lines.to_record(graph, self.vocabulary)
+        if embeddings:
+            pairs = rows[graph.relations[:, :2]]
+            of_objects, of_pairs = self._engine.embeddings(self._variables, request.regions, pairs)
+            for entry, vector in zip(
+                line["objects"] + line["relations"], [*of_objects[rows], *of_pairs], strict=True
+            ):
+                entry["embedding"] = vector
+        return cast(GraphLine, line)
 
-    def _embeddings(self, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
-        pairs = prediction.rows[prediction.graph.relations[:, :2]]
-        sample = self.run.inputs.view(prediction.request.example).with_pairs(pairs)
-        shape = self._engine.shape([[sample]])._replace(pairs=1).grown(0, max(len(pairs), SCORABLE.top_k))
-        batch = jax.tree.map(lambda values: values[0], pack([[sample]], shape, self.run.inputs))
-        objects, relations = jax.device_get(self._embed(self._variables, batch))
-        return objects[prediction.rows], relations[: len(pairs)]
 
-    @functools.cached_property
-    def _embed(self) -> Any:
-        return jax.jit(functools.partial(forward.embed, self.run.model()))
+def _pixels(photo: PhotoLike | None, ignore_exif: bool) -> photos.Photo | None:
+    if isinstance(photo, str | os.PathLike):
+        return photos.load(local_path(photo, "photo"), ignore_exif)
+    return None if photo is None else photos.from_memory(photo, ignore_exif)
+
+
+def _checked_size(size: Sequence[int] | np.ndarray) -> list[int]:
+    sides = np.asarray(size)
+    if (
+        sides.shape != (2,)
+        or sides.dtype.kind not in "iuf"
+        or not all(float(side).is_integer() for side in sides)
+    ):
+        raise InputError(f"size is {size!r}. Give (width, height), in whole pixels.")
+    return list(map(int, sides))

@@ -12,32 +12,19 @@ from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph
+from dbiased_jax.core.regions import Regions
+from dbiased_jax.core.resizing import Size
 from dbiased_jax.detectors.detector import Detector
 from dbiased_jax.files.text_files import file_stamp
 
 _LEAST_PROBABILITY = 1e-4
 
 
-def in_graph_pixels(features: ImageFeatures, photo: photos.Photo, graph: SceneGraph) -> ImageFeatures:
-    """Annotations may refer to a larger or smaller copy of the photo."""
-    factors = 1 / _photo_per_graph_pixel(photo, graph)
-    scaled = {
-        field: boxes.scale(values, *factors)
-        for field, values in features.arrays().items()
-        if "boxes" in field
-    }
-    return dataclasses.replace(features, **scaled)
-
-
 def in_photo_pixels(
-    corners: np.ndarray, photo: photos.Photo, graph: SceneGraph
+    corners: np.ndarray, size: Size | None, photo: photos.Photo
 ) -> Float[np.ndarray, "boxes 4"]:
-    return boxes.scale(corners, *_photo_per_graph_pixel(photo, graph))
-
-
-def _photo_per_graph_pixel(photo: photos.Photo, graph: SceneGraph) -> Float[np.ndarray, " 2"]:
-    size = photo.shape[1::-1]
-    return np.divide(size, graph.size or size)
+    """Annotations may refer to a larger or smaller copy of the photo, which has `size`."""
+    return Regions(size, corners).resized(photo.shape[1::-1]).boxes if size else corners
 
 
 def logits_of(detections: SceneGraph, classes: int) -> Float[np.ndarray, "detections classes"]:
@@ -86,46 +73,40 @@ class PhotoFeatures:
         return str(self._path(graph))
 
     def stamp(self, graph: SceneGraph) -> bytes:
-        given = b"".join(values.tobytes() for values in self._given_detections(graph))
+        theirs = self._given_detections(graph)
+        given = b"" if theirs is None else theirs.boxes.tobytes() + np.asarray(theirs.logits).tobytes()
         return file_stamp(self._path(graph)) + bytes([graph.ignore_exif]) + given
 
     def features(self, graphs: Sequence[SceneGraph]) -> Iterator[ImageFeatures]:
         for start in range(0, len(graphs), self._detector.batch_size):
             batch = graphs[start : start + self._detector.batch_size]
             pixels = [photos.load(self._path(graph), graph.ignore_exif) for graph in batch]
+            theirs = [self._given_detections(graph) for graph in batch]
             wanted = [
                 in_photo_pixels(
-                    np.concatenate([graph.boxes, *self._given_detections(graph)[:1]]), photo, graph
+                    np.vstack([graph.boxes, other.boxes]) if other else graph.boxes, graph.size, photo
                 )
-                for graph, photo in zip(batch, pixels, strict=True)
+                for graph, other, photo in zip(batch, theirs, pixels, strict=True)
             ]
-            found = self._detector.extract(pixels, wanted, detect=self._detections is None)
-            for features, photo, graph in zip(found, pixels, batch, strict=True):
-                yield self._split_off_detections(in_graph_pixels(features, photo, graph), graph)
+            found = self._detector.regions(pixels, wanted, detect=self._detections is None)
+            for graph, other, (given, detected) in zip(batch, theirs, found, strict=True):
+                if other:
+                    assert given.features is not None
+                    detected = other._replace(features=given.features[len(graph.boxes) :])
+                given = given.take(np.arange(len(graph.boxes)))
+                yield ImageFeatures.of(given, detected and detected.resized(graph.size or given.size))
 
     def _path(self, graph: SceneGraph) -> Path:
         return self._folder / (graph.photo or graph.id)
 
-    def _given_detections(self, graph: SceneGraph) -> tuple[np.ndarray, ...]:
-        """Their boxes and logits, or nothing where our detector is to find them."""
+    def _given_detections(self, graph: SceneGraph) -> Regions | None:
+        """None where our detector is to find them."""
         if self._detections is None:
-            return ()
-        classes = len(self.origin.classes["detection_logits"]) + 1
-        if (detections := self._detections.get(graph.id)) is None:
-            return np.zeros((0, 4), np.float32), np.zeros((0, classes), np.float32)
+            return None
         assert graph.size is not None
-        return boxes.clip(detections.boxes, *graph.size), logits_of(detections, classes)
-
-    def _split_off_detections(self, features: ImageFeatures, graph: SceneGraph) -> ImageFeatures:
-        if not (given := self._given_detections(graph)):
-            return features
-        assert features.box_features is not None
-        count = len(graph.boxes)
-        return ImageFeatures(
-            feature_map=features.feature_map,
-            box_features=features.box_features[:count],
-            box_logits=None if features.box_logits is None else features.box_logits[:count],
-            detection_boxes=given[0],
-            detection_logits=given[1],
-            detection_features=features.box_features[count:],
-        )
+        classes = len(self.origin.classes["detection_logits"]) + 1
+        if (found := self._detections.get(graph.id)) is None:
+            return Regions(
+                graph.size, np.zeros((0, 4), np.float32), logits=np.zeros((0, classes), np.float32)
+            )
+        return Regions(graph.size, boxes.clip(found.boxes, *graph.size), logits=logits_of(found, classes))

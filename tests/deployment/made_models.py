@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from unittest import mock
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from dbiased_jax.datasets import generated
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.files import array_files
-from dbiased_jax.predict.graph_selection import SCORABLE
+from dbiased_jax.predict.graph_selection import Selection
 from dbiased_jax.predict.predictor import Request
 from dbiased_jax.runs import stored_weights
 from dbiased_jax.runs.run import Run
@@ -95,14 +96,8 @@ def example_of(run, count, random):
 
 def predicted(folder, examples):
     """The scores of all pairs, from which the predictor selects its graphs."""
-    seen = []
-
-    class Recorder:
-        for_reading = False
-
-        def graph(self, source, scores):
-            seen.append(scores)
-            return SCORABLE.graph(source, scores)
-
-    list(Predictor(folder).predict([Request(example, example.graph) for example in examples], Recorder()))
-    return seen
+    predictor = Predictor(folder)
+    requests = [Request(each.graph, predictor.run.inputs.view(each), is_given=True) for each in examples]
+    with mock.patch.object(Selection, "graph", autospec=True, side_effect=Selection.graph) as select:
+        list(predictor.stream(requests))
+    return [call.args[2] for call in select.call_args_list]

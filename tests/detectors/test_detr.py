@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dbiased_jax import photos
-from dbiased_jax.core.features import class_probabilities
+from dbiased_jax.core.regions import class_probabilities
 from dbiased_jax.detectors.detr import MIN_SCORE, choose_queries
 
 # From DetrForObjectDetection of transformers 5.27.1, on the photos at their own size and without padding.

@@ -10,9 +10,10 @@ from dbiased_jax.detectors.loading import load_detector, reload_detector
 
 PLUGIN = """
 import flax.linen as nn
+import numpy as np
 
 from dbiased_jax.detectors.detector import DETECTORS, Detector
-from dbiased_jax.core.features import ImageFeatures
+from dbiased_jax.core.regions import Regions
 
 
 class Colours(nn.Module):
@@ -38,8 +39,14 @@ class ColourDetector(Detector):
     def input_sizes(self, size):
         return self.settings.size, self.settings.size
 
-    def describe(self, outputs, size, boxes, detect):
-        return ImageFeatures(feature_map=outputs, detection_boxes=boxes)
+    def feature_map(self, outputs, size):
+        return np.asarray(outputs)
+
+    def describe(self, outputs, size, boxes):
+        return Regions(size, boxes, features=boxes)
+
+    def detect(self, outputs, size):
+        return Regions(size, np.float32([[7, 1.4, 14, 7]]), logits=np.float32([[0, 1]]))
 """
 
 
@@ -55,7 +62,8 @@ def test_it_loads_by_name_with_its_own_settings_and_sizes():
     photo, boxes = np.full((100, 60, 3), [255, 0, 51], np.uint8), np.float32([[10, 20, 39, 79]])
     [found] = detector.extract([photo], [boxes])
     np.testing.assert_allclose(found.feature_map, np.full((1, 3, 3), [1, 0, 0.2]), atol=1e-5)
-    np.testing.assert_allclose(found.detection_boxes, boxes, atol=1e-4)
+    np.testing.assert_allclose(found.box_features, boxes * [0.7, 0.14, 0.7, 0.14], atol=1e-4)
+    np.testing.assert_allclose(found.detection_boxes, [[10, 10, 20, 50]], atol=1e-4)
     assert detector.identity == {"kind": "colours", "weights": "none", "size": [42, 14]}
     assert reload_detector(json.loads(json.dumps(detector.identity))).settings.size == (42, 14)
     with pytest.raises(InputError, match=r"'colours' cannot take .* unknown field `short_side`"):

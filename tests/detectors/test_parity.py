@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from dbiased_jax.core import boxes as box_ops
-from dbiased_jax.core.features import class_probabilities
+from dbiased_jax.core.regions import class_probabilities
 
 pytestmark = pytest.mark.parity
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from dbiased_jax.batching.model_inputs import Inputs, Sample
+from dbiased_jax.batching.model_inputs import Inputs
 from dbiased_jax.batching.packing import Shape, pack
+from dbiased_jax.core.regions import Regions
 from tests.builders import model_of
 from tests.models.reference_weights import Translation
 
@@ -54,11 +55,11 @@ def inputs_of(case):
 
 
 def sample_of(image):
-    return Sample(
+    return Regions(
         size=tuple(image["in.image_size"]),
         boxes=image["in.boxes"],
         labels=image.get("in.labels", np.zeros(len(image["in.boxes"]), np.int32)),
-        pairs=image["in.pairs"],
+        chosen_pairs=image["in.pairs"],
         features=image["in.box_features"],
         logits=image.get("in.detector_logits"),
         class_boxes=image.get("in.boxes_per_class"),
@@ -109,7 +110,7 @@ def test_outputs_match_the_reference_alone_and_in_one_padded_batch(shared, name)
     # The largest image fills its shape exactly, so it also runs with no padding at all.
     groups = [([image], Shape(1, 12, 132)) for image in images] + [(images, Shape(6, 32, 200))]
     for group, shape in groups:
-        packed = pack([list(map(sample_of, group))], shape, inputs_of(case), feature_type=np.float32)
+        packed = pack([list(map(sample_of, group))], shape, inputs_of(case), exact=True)
         batch = jax.tree.map(lambda values: values[0], packed)
         with jax.default_matmul_precision("highest"):
             scene, relations = jax.device_get(apply(variables, batch))

@@ -22,7 +22,8 @@ OBJECTS = [
 def tuned_model(folder, best_balance=None, **settings):
     """The bundled weights, in a run that decodes for mean recall."""
     run = dataclasses.replace(Run.open(BUNDLED_MODEL), best_balance=best_balance)
-    run.config.evaluate.update({"balance": None, **settings})
+    decoding = next(iter(settings), "best_balance")
+    run.config.evaluate.update({"decoding": decoding, "balance": None, **settings})
     folder.mkdir()
     run.save(folder)
     (folder / stored_weights.WEIGHTS).symlink_to(BUNDLED_MODEL / stored_weights.WEIGHTS)

@@ -95,7 +95,7 @@ def test_no_seed_starts_vctree_with_a_saturated_link_scorer(scenes):
 
 def test_a_batch_without_objects_or_pairs_is_harmless(scenes):
     run, state, samples = set_up("quickstart:vctree,sgdet", scenes)
-    lone = samples[0]._replace(pairs=np.zeros((0, 2), int), predicates=None)
+    lone = samples[0]._replace(chosen_pairs=np.zeros((0, 2), int), predicates=None)
     for share in ([], [lone]):
         after, scalars = one_step(run, state, [share], Shape(1, 16, 64, 6, 8))
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((after, scalars)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.core.features import class_probabilities
+from dbiased_jax.core.regions import class_probabilities
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.runs.run import Run
@@ -19,10 +19,11 @@ def score_pairs(run: Run, examples: Iterable[Example]) -> Iterator[tuple[Example
     keys, logits = run.statistics.log_frequencies(classes, overlapping_only=False)
     rows, table = {key: row for row, key in enumerate(keys.tolist())}, class_probabilities(logits)
     for example in examples:
-        sample = run.inputs.view(example)
-        labels, scores = sample.labels, np.ones(len(sample.labels), np.float32)
-        if sample.logits is not None:
-            foreground = class_probabilities(sample.logits)[:, 1:]
-            labels, scores = foreground.argmax(axis=1) + 1, foreground.max(axis=1)
-        pair_rows = [rows.get(key, len(keys)) for key in (labels[sample.pairs] @ (classes, 1)).tolist()]
-        yield example, PairScores(sample.boxes, labels, scores, sample.pairs, table[pair_rows])
+        regions = run.inputs.view(example)
+        labels, scores = (
+            regions.best_classes()
+            if regions.labels is None
+            else (regions.labels, np.ones(len(regions.labels)))
+        )
+        pair_rows = [rows.get(key, len(keys)) for key in (labels[regions.pairs] @ (classes, 1)).tolist()]
+        yield example, PairScores(regions.boxes, labels, scores, regions.pairs, table[pair_rows])

@@ -1,4 +1,4 @@
-"""Turns a photo, given boxes, or both into the example that a run's model reads."""
+"""Turns a photo, given boxes, or both into the regions that a run's model reads."""
 
 import collections
 import dataclasses
@@ -8,9 +8,8 @@ import numpy as np
 
 from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.core.features import ImageFeatures, class_probabilities
 from dbiased_jax.core.graphs import BACKGROUND, SceneGraph, Vocabulary
-from dbiased_jax.datasets.records import Example
+from dbiased_jax.core.regions import Regions
 from dbiased_jax.detectors.detector import Detector
 from dbiased_jax.detectors.loading import reload_detector
 from dbiased_jax.formats.completion import box_extent
@@ -23,7 +22,7 @@ from dbiased_jax.runs.run import Run
 
 def box_outside(graph: SceneGraph, size: tuple[int, int]) -> str | None:
     """Names a box of which clipping would leave nothing. Real annotations often cross the border."""
-    is_outside = ((graph.boxes[:, :2] >= size) | (graph.boxes[:, 2:] < 0)).any(axis=1)
+    is_outside = boxes.lie_outside(graph.boxes, size)
     if not is_outside.any():
         return None
     row = is_outside.argmax()
@@ -51,7 +50,17 @@ def _refuse_other_shape(graph: SceneGraph, photo: Photo) -> None:
         )
 
 
-class Perception:
+def framed(graph: SceneGraph, photo: Photo | None) -> SceneGraph:
+    """With the size and the clipped boxes that `prepare` would give it. Refuses what does not fit."""
+    if photo is not None:
+        _refuse_other_shape(graph, photo)
+    size = graph.size or (box_extent(graph) if photo is None else photo.shape[1::-1])
+    if problem := box_outside(graph, size):
+        raise InputError(f"image {graph.id!r}, {problem}")
+    return dataclasses.replace(graph, size=size, boxes=boxes.clip(graph.boxes, *size))
+
+
+class RegionFinder:
     def __init__(self, run: Run, detector: str | None, min_score: float) -> None:
         self._run, self._detector_name, self._min_score = run, detector, min_score
         self.left_out: collections.Counter[str] = collections.Counter()
@@ -73,74 +82,54 @@ class Perception:
     def given_vocabulary(self) -> Vocabulary:
         """The names that given boxes may carry. An SGDet model takes them as its detector's output."""
         inputs = self._run.inputs
-        if inputs.task == "sgdet" and inputs.foreign_classes:
+        if inputs.reads_detections and inputs.foreign_classes:
             return Vocabulary(inputs.logit_names or (), self._run.vocabulary.predicates)
         return self._run.vocabulary
 
-    @staticmethod
-    def framed(graph: SceneGraph, photo: Photo | None) -> SceneGraph:
-        """With the size and the clipped boxes that `prepare` would give it. Refuses what does not fit."""
-        if photo is not None:
-            _refuse_other_shape(graph, photo)
-        size = graph.size or (box_extent(graph) if photo is None else (photo.shape[1], photo.shape[0]))
-        if problem := box_outside(graph, size):
-            raise InputError(f"image {graph.id!r}, {problem}")
-        return dataclasses.replace(graph, size=size, boxes=boxes.clip(graph.boxes, *size))
+    @property
+    def ignores_labels(self) -> bool:
+        """Any label will do where the model names given boxes, or its detector's classes have no names."""
+        inputs = self._run.inputs
+        return not (inputs.reads_labels or inputs.reads_detections) or not self.given_vocabulary.objects
 
-    def of_boxes(self, graph: SceneGraph, photo: Photo | None) -> Example:
-        inputs, graph = self._run.inputs, self.framed(graph, photo)
+    def of_boxes(self, graph: SceneGraph, photo: Photo | None) -> Regions:
+        """`graph` has passed through `framed`."""
+        assert graph.size is not None
+        inputs, given = self._run.inputs, Regions(graph.size, graph.boxes, graph.labels)
         if not inputs.row_shapes:
-            return Example(graph)
+            return given
         detector = self.detector
         if photo is None:
             raise InputError("this model looks at pixels. Name the folder of the photos with --photos.")
-        [found] = detector.extract(
-            [photo], [photo_features.in_photo_pixels(graph.boxes, photo, graph)], detect=False
-        )
-        if inputs.task != "sgdet":
-            return Example(graph, found)
+        wanted = photo_features.in_photo_pixels(graph.boxes, graph.size, photo)
+        [(seen, _)] = detector.regions([photo], [wanted], detect=False)
+        given = given._replace(features=seen.features, logits=seen.logits, feature_map=seen.feature_map)
+        if not inputs.reads_detections:
+            return given
         classes = inputs.foreign_classes or len(self._run.vocabulary.objects) + 1
         # A model trained on our Faster R-CNN's output reads that detector's view of the boxes.
-        is_ours = found.box_logits is not None and not inputs.logit_names
-        as_detections = ImageFeatures(
-            feature_map=found.feature_map,
-            detection_boxes=graph.boxes,
-            detection_features=found.box_features,
-            detection_logits=found.box_logits if is_ours else photo_features.logits_of(graph, classes),
-            detection_class_boxes=np.repeat(graph.boxes[:, None], classes, axis=1),
-        )
-        return Example(graph, as_detections)
+        if seen.logits is None or inputs.logit_names:
+            given = given._replace(logits=photo_features.logits_of(graph, classes))
+        return given._replace(class_boxes=np.repeat(graph.boxes[:, None], classes, axis=1))
 
-    def of_photo(self, image_id: str, photo: Photo) -> Example:
+    def of_photo(self, image_id: str, photo: Photo) -> tuple[SceneGraph, Regions]:
+        """The detections, also as a graph that has their scores and no relations yet."""
         inputs, detector = self._run.inputs, self.detector
-        if inputs.task == "sgdet" and inputs.logit_names != detector.classes:
+        if inputs.reads_detections and inputs.logit_names != detector.classes:
             raise InputError(
                 "this model was trained on another detector's boxes. Give them as graph lines, with --photos."
             )
-        [found] = detector.extract([photo], [None])
-        assert found.detection_boxes is not None and found.detection_logits is not None
-        assert found.detection_features is not None
-        foreground = class_probabilities(found.detection_logits)[:, 1:]
-        labels, scores = foreground.argmax(axis=1) + 1, foreground.max(axis=1)
+        [(_, found)] = detector.regions([photo], [None])
+        assert found is not None
+        labels, scores = found.best_classes()
         # Only PredCls relies on the detector's labels. The other tasks name the boxes themselves.
-        kept = np.ones(len(labels), bool)
-        if inputs.task == "predcls":
-            kept = scores >= self._min_score
-            labels = self._translate(labels, kept)
-            kept &= labels != BACKGROUND
-        graph = SceneGraph(
-            image_id,
-            found.detection_boxes[kept],
-            labels[kept].astype(np.int32),
-            np.zeros((0, 3), np.int32),
-            size=(photo.shape[1], photo.shape[0]),
-            object_scores=scores[kept],
-        )
-        as_given = {
-            "box_features": found.detection_features[kept],
-            "box_logits": found.detection_logits[kept],
-        }
-        return Example(graph, dataclasses.replace(found, **as_given))
+        if inputs.reads_labels:
+            labels = self._translate(labels, scores >= self._min_score)
+            kept = np.flatnonzero((scores >= self._min_score) & (labels != BACKGROUND))
+            found, labels, scores = found.take(kept), labels[kept], scores[kept]
+        labels, no_relations = labels.astype(np.int32), np.zeros((0, 3), np.int32)
+        graph = SceneGraph(image_id, found.boxes, labels, no_relations, found.size, object_scores=scores)
+        return graph, found._replace(labels=labels)
 
     def _translate(self, labels: np.ndarray, confident: np.ndarray) -> np.ndarray:
         names, vocabulary = self.detector.classes, self._run.vocabulary

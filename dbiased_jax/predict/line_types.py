@@ -1,0 +1,36 @@
+"""The types of the dicts that a `Predictor` gives."""
+
+from typing import NotRequired, TypedDict
+
+import numpy as np
+
+
+class GraphObject(TypedDict):
+    label: str
+    box: list[float]
+    """x1, y1, x2, y2 in pixels, both ends included."""
+    score: float
+    embedding: NotRequired[np.ndarray]
+
+
+class GraphRelation(TypedDict):
+    subject: int
+    """A position in the line's objects, as is `object`."""
+    predicate: str
+    object: int
+    score: float
+    embedding: NotRequired[np.ndarray]
+
+
+class GraphLine(TypedDict):
+    id: str
+    objects: list[GraphObject]
+    relations: list[GraphRelation]
+    """Best first."""
+    width: NotRequired[int]
+    height: NotRequired[int]
+    split: NotRequired[str]
+    photo: NotRequired[str]
+    ignore_exif: NotRequired[bool]
+    cut: NotRequired[bool]
+    """The graph was shortened for reading, so it cannot be scored."""
