@@ -72,7 +72,8 @@ def parse(text: str, where: Path | str, make_object: Callable[[Any], Any] | None
     """Plain values. Text that is not JSON raises, as nothing after it is reliable."""
     try:
         value = json.loads(text, object_pairs_hook=make_object)
-        msgspec.json.encode(value)  # `json` lets half a surrogate pair through, which no output could hold.
+        if "\\ud" in text or "\\uD" in text:
+            msgspec.json.encode(value)  # `json` admits half a surrogate pair, which no output can hold.
     except json.JSONDecodeError as error:
         if not text.strip():
             raise InputError(f"{where}: empty.") from None

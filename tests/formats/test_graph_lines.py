@@ -89,3 +89,11 @@ def test_a_json_document_is_named_as_the_cause(tmp_path, text):
     (tmp_path / "g").write_text(text)
     with pytest.raises(InputError, match="one whole object per line"):
         graph_lines.read(tmp_path / "g")
+
+
+def test_half_a_surrogate_pair_is_refused_where_it_stands(tmp_path):
+    (tmp_path / "g").write_text('{"id": "\\ud83d\\ude00", "objects": [], "extra": NaN}')
+    assert graph_lines.read(tmp_path / "g").graphs[0].id == "😀"
+    (tmp_path / "g").write_text('{"id": "\\ud83d", "objects": [], "extra": NaN}')
+    with pytest.raises(InputError, match=r"line 1: not valid JSON.*surrogates"):
+        graph_lines.read(tmp_path / "g")
