@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.files.output import open_output
     from dbiased_jax.reports.collection import collect
-    from dbiased_jax.reports.report import PAGE, titled_markdown, write_report
+    from dbiased_jax.reports.report_files import PAGE, titled_markdown, write_report
 
     collection = collect(arguments.runs, arguments.baseline)
     for sentence in collection.left_out:

@@ -1,4 +1,4 @@
-"""How often each predicate occurs, and which ones form the tail."""
+"""How often each predicate occurs, and which ones form the tail. Entry 0 is always the background."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ from dbiased_jax.core.graphs import BACKGROUND, SceneGraph
 TAIL_SHARE = 1 / 500
 
 
-def count_predicates(graphs: Iterable[SceneGraph], predicates: int) -> Float64[np.ndarray, " predicates+1"]:
+def count_predicates(graphs: Iterable[SceneGraph], predicates: int) -> Float64[np.ndarray, " ids"]:
     """Expected samples of each predicate id in an epoch; the background entry is 0.
 
     The paper's training draws one label per annotated pair, so the rows of a pair share one sample.
@@ -29,13 +29,13 @@ def count_predicates(graphs: Iterable[SceneGraph], predicates: int) -> Float64[n
     return counts
 
 
-def default_tail_threshold(counts: Float64[np.ndarray, " predicates+1"]) -> float:
+def default_tail_threshold(counts: Float64[np.ndarray, " ids"]) -> float:
     return float(counts[1:].sum() * TAIL_SHARE)
 
 
 def tail_mask(
-    counts: Float64[np.ndarray, " predicates+1"], threshold: float | None = None
-) -> Bool[np.ndarray, " predicates+1"]:
+    counts: Float64[np.ndarray, " ids"], threshold: float | None = None
+) -> Bool[np.ndarray, " ids"]:
     """True for the predicates with fewer than `threshold` samples; never for background."""
     is_tail = counts < (default_tail_threshold(counts) if threshold is None else threshold)
     is_tail[BACKGROUND] = False

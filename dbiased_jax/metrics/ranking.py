@@ -21,8 +21,8 @@ class PairScores:
     object_scores: Float32[np.ndarray, " objects"]
     pairs: Int[np.ndarray, "pairs 2"]
     """Rows of (subject index, object index), each at most once, in any order."""
-    probabilities: Float32[np.ndarray, "pairs predicates+1"]
-    """Column 0 is the background. Rows need not sum to one."""
+    probabilities: Float32[np.ndarray, "pairs ids"]
+    """Column 0 is the background, and the predicates follow. Rows need not sum to one."""
 
     def __post_init__(self) -> None:
         # In any other memory order, each `take` and `argmax` would first copy the whole array.

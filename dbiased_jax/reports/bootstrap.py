@@ -13,12 +13,13 @@ from jaxtyping import Bool, Float, UInt8
 from scipy import special
 
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.metrics.metric_values import MEAN_OF
 from dbiased_jax.metrics.outcomes import Outcomes
+from dbiased_jax.metrics.recall import CUTOFFS, MEAN_OF, RecallTerms, recalls
 from dbiased_jax.metrics.results import Results
 from dbiased_jax.reports.comparability import check_distinct_seeds, check_same_test, seed_of
 
 RESAMPLES = 2000
+ONE_SEED = "†"
 _CUTOFFS = (50, 100)
 _UPPER_QUANTILE = 0.975
 _RESAMPLES_AT_ONCE = 250
@@ -40,7 +41,7 @@ class Difference:
 
     def __str__(self) -> str:
         value, low, high = (f"{number:+.1f}" for number in (self.value, self.low, self.high))
-        return f"{value} [{low}, {high}]"
+        return f"{value} [{low}, {high}]{'' if self.covers_seeds else ONE_SEED}"
 
 
 def compare(
@@ -135,40 +136,30 @@ def _linearise(
 
     Scored afresh, a resample would lose rare predicates and their share of mR, and so lie off centre.
     """
-    images, sizes, predicates = outcomes.images, outcomes.relation_counts, outcomes.predicate_count
-    cells, cell_of_relation, cell_sizes = np.unique(
-        images * predicates + outcomes.predicates - 1, return_inverse=True, return_counts=True
-    )
-    cell_images, cell_predicates = np.divmod(cells, predicates)
+    terms = outcomes.terms()
+    linearised = {name: _influences(own) for name, own in terms.items()}
     figures = {}
     for k in _CUTOFFS:
-        if outcomes.pooled_ranks is None:
-            hits, weights = np.bincount(images, outcomes.ranks < k) / sizes, np.ones(len(sizes))
-        else:
-            hits, weights = np.bincount(images, outcomes.pooled_ranks < k), sizes.astype(float)
-        (recall,), moves = _ratios(hits, weights, np.zeros(len(sizes), int), 1)
-        figures[f"R@{k}"] = recall, moves
-        cell_recalls = np.bincount(cell_of_relation, outcomes.ranks < k) / cell_sizes
-        recalls, moves = _ratios(cell_recalls, np.ones(len(cells)), cell_predicates, predicates)
-        for name, mask in masks.items():
-            by_image = np.bincount(cell_images, moves * mask[cell_predicates]) / mask.sum()
-            figures[f"{name}@{k}"] = recalls[mask].mean(), by_image
+        for name, mask in {"R": np.ones(1, bool), **masks}.items():
+            kind = "R" if name == "R" else "mR"
+            by_group, by_term = (values[CUTOFFS.index(k)] for values in linearised[kind])
+            by_image = np.bincount(terms[kind].images, by_term * mask[terms[kind].groups]) / mask.sum()
+            figures[f"{name}@{k}"] = by_group[mask].mean(), by_image
     main = {name: figures.pop(name) for name in MEAN_OF}
     values, influences = zip(*main.values(), strict=True)
     return main | {"Mean": (math.fsum(values) / len(main), np.mean(influences, axis=0))} | figures
 
 
-def _ratios(
-    hits: Float[np.ndarray, " items"], weights: Float[np.ndarray, " items"], groups: np.ndarray, count: int
-) -> tuple[Float[np.ndarray, " groups"], Float[np.ndarray, " items"]]:
-    """Each group's hits over its weight in percent, and each item's influence on that."""
-    totals = np.bincount(groups, weights, count).clip(min=1)
-    ratios = np.bincount(groups, hits, count) / totals
-    members = np.bincount(groups)[groups]
-    # Residuals from a mean of n are too small by (n - 1) / n in variance. A lone item has none to show,
+def _influences(
+    terms: RecallTerms,
+) -> tuple[Float[np.ndarray, "cutoffs groups"], Float[np.ndarray, "cutoffs terms"]]:
+    """Each group's recall in percent, and each term's influence on that."""
+    sums, groups, hits, weights = terms.sums(), terms.groups, terms.counts[:-1], terms.counts[-1]
+    by_group, members = recalls(sums), np.bincount(groups)[groups]
+    # Residuals from a mean of n are too small by (n - 1) / n in variance. A lone term has none to show,
     # so its whole hit counts as chance.
-    residuals = (hits - ratios[groups] * weights) * np.sqrt(members / (members - 1).clip(min=1))
-    return 100 * ratios, 100 * np.where(members > 1, residuals, hits) / totals[groups]
+    residuals = (hits - by_group[:, groups] * weights) * np.sqrt(members / (members - 1).clip(min=1))
+    return 100 * by_group, 100 * np.where(members > 1, residuals, hits) / sums[-1, groups]
 
 
 def _image_shifts(influences: Float[np.ndarray, "images figures"]) -> Float[np.ndarray, "resamples figures"]:

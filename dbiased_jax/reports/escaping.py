@@ -41,6 +41,10 @@ def latex(text: str) -> str:
     return re.sub(r"([-,])(?=\1)", r"\1{}", escaped)  # Doubled, they would join into another sign.
 
 
+def latex_figure(text: str) -> str:
+    return latex(text).replace("-", "$-$")
+
+
 def csv_field(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the text as a formula."""
     text = plain(text)

@@ -5,6 +5,7 @@ import functools
 import statistics
 from collections.abc import Sequence
 
+from dbiased_jax.metrics.frontier import Frontier, Point, position
 from dbiased_jax.metrics.results import Results
 from dbiased_jax.reports.bootstrap import Difference, compare
 from dbiased_jax.reports.method_labels import Settings, differing_fields, settings_of
@@ -44,16 +45,25 @@ class Group:
         return " or ".join(dict.fromkeys(filter(None, (run.scores.inputs for run in self.runs))))
 
     @functools.cached_property
-    def figures(self) -> dict[str, Spread]:
-        """Those that every run has, with the frontier's area as `Area`."""
-        by_run = [
-            run.scores.metrics | ({AREA: run.frontier.area} if run.frontier else {}) for run in self.runs
-        ]
-        return {
-            name: Spread.of([figures[name] for figures in by_run])
-            for name in (by_run[0] if by_run else ())
-            if all(name in figures for figures in by_run)
-        }
+    def spreads(self) -> dict[str, Spread]:
+        """Of the figures that every run has, with the frontier's area as `Area`."""
+        return _spreads(
+            [run.scores.metrics | ({AREA: run.frontier.area} if run.frontier else {}) for run in self.runs]
+        )
+
+    @property
+    def position(self) -> list[Spread]:
+        """Its R and its mR in a chart of frontiers."""
+        return list(map(Spread.of, zip(*(position(run.scores.metrics) for run in self.runs), strict=True)))
+
+    @property
+    def mean_frontier(self) -> Frontier:
+        """At each balance, the mean of the seeds."""
+        points = []
+        for seeds in zip(*(run.frontier.points for run in self.runs if run.frontier), strict=False):
+            spreads = _spreads([point.metrics for point in seeds])
+            points.append(Point(seeds[0].balance, {name: one.mean for name, one in spreads.items()}))
+        return Frontier(tuple(points))
 
     def recall_of(self, predicate: str) -> Spread:
         return Spread.of([run.scores.per_predicate[predicate]["R@100"] for run in self.runs])
@@ -114,3 +124,8 @@ class Table:
             if group.runs and group.baseline is not None and group.label not in self.differences:
                 notes.append(f"{group.label}: its baseline, {group.baseline}, has no run in this table.")
         return notes
+
+
+def _spreads(by_run: Sequence[dict[str, float]]) -> dict[str, Spread]:
+    shared = [name for first in by_run[:1] for name in first if all(name in other for other in by_run)]
+    return {name: Spread.of([figures[name] for figures in by_run]) for name in shared}

@@ -3,24 +3,20 @@
 import csv
 import dataclasses
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from dbiased_jax.metrics.metric_values import MEAN_OF
+from tabulate import tabulate
+
+from dbiased_jax.metrics.protocols import PROTOCOL_RULES
+from dbiased_jax.metrics.recall import MEAN_OF
 from dbiased_jax.reports import escaping
-from dbiased_jax.reports.bootstrap import Difference
+from dbiased_jax.reports.bootstrap import ONE_SEED
 from dbiased_jax.reports.collection import task_name
 from dbiased_jax.reports.groups import AREA, Group, Table
 
 COMPARED = (*MEAN_OF, "Mean")
 _SHOWN = (*COMPARED, "phrase-R@50", "phrase-R@100", "wmAP_rel", "wmAP_phr", "score_wtd", AREA)
-# Not by the data sets that they are named after, which a reader would take for the table's data.
-_PROTOCOLS = {
-    "vg": "R is averaged over images, with one predicate a pair",
-    "open-images": "R is pooled over images, with two predicates a pair",
-    "vrd": "R is pooled over images, with one predicate a pair and one relation a candidate",
-}
 _CONDITIONS = ("data", "task", "inputs", "split", "protocol")
-_ONE_SEED = "†"
 _NOTHING = "–"
 
 
@@ -40,38 +36,21 @@ class Sheet:
 
     def markdown(self) -> str:
         """The table without its caption."""
-
-        def text(column: int, cell: Cell) -> str:
-            shown = escaping.markdown(cell.text) if column < self.name_columns else cell.text
-            return f"**{shown}**" if cell.is_bold else shown
-
-        lines = [
-            [escaping.markdown(name) for name in self.header],
-            ["---" if column < self.name_columns else "---:" for column in range(len(self.header))],
-            *([text(*placed) for placed in enumerate(row)] for row in self.rows),
-        ]
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return self._table("pipe", escaping.markdown, str, "**{}**")
 
     def latex(self) -> str:
         """A `tabular` that needs no package."""
+        return self._table("latex_raw", escaping.latex, escaping.latex_figure, r"{{\bfseries\boldmath {}}}")
 
+    def _table(self, form: str, name: Callable[[str], str], figure: Callable[[str], str], bold: str) -> str:
         def text(column: int, cell: Cell) -> str:
-            shown = escaping.latex(cell.text)
-            if column >= self.name_columns:
-                shown = shown.replace("-", "$-$")
-            return rf"{{\bfseries\boldmath {shown}}}" if cell.is_bold else shown
+            shown = (name if column < self.name_columns else figure)(cell.text)
+            return bold.format(shown) if cell.is_bold else shown
 
-        return "\n".join(
-            [
-                rf"\begin{{tabular}}{{{'l' * self.name_columns:r<{len(self.header)}}}}",
-                r"\hline",
-                " & ".join(map(escaping.latex, self.header)) + r" \\",
-                r"\hline",
-                *(" & ".join(text(*placed) for placed in enumerate(row)) + r" \\" for row in self.rows),
-                r"\hline",
-                r"\end{tabular}",
-            ]
-        )
+        rows = [[text(*placed) for placed in enumerate(row)] for row in self.rows]
+        sides = ["left" if column < self.name_columns else "right" for column in range(len(self.header))]
+        header = [name(title) for title in self.header]
+        return tabulate(rows, header, form, colalign=sides if rows else None, disable_numparse=True)
 
 
 def conditions(table: Table) -> str:
@@ -93,21 +72,21 @@ def conditions(table: Table) -> str:
             f"(fingerprint {table.first_run.data_fingerprint[:12]}),",
             f"{task_name(scores.task)}, {scores.split} split, {scores.images:,} images.",
             *seen,
-            f"{_PROTOCOLS[scores.protocol]} (protocol {scores.protocol}).",
+            f"{PROTOCOL_RULES[scores.protocol].summary} (protocol {scores.protocol}).",
         ]
     )
 
 
 def scores_sheet(table: Table) -> Sheet:
     means = {
-        name: [group.figures[name].mean for group in table.groups if name in group.figures] for name in _SHOWN
+        name: [group.spreads[name].mean for group in table.groups if name in group.spreads] for name in _SHOWN
     }
     names = [name for name in _SHOWN if means[name]]
 
     def cell(group: Group, name: str) -> Cell:
-        if name not in group.figures:
+        if name not in group.spreads:
             return Cell(_NOTHING)
-        spread = group.figures[name]
+        spread = group.spreads[name]
         return Cell(str(spread), min(means[name]) < spread.mean == max(means[name]))
 
     def count(group: Group) -> str:
@@ -125,11 +104,9 @@ def scores_sheet(table: Table) -> Sheet:
 
 
 def differences_sheet(table: Table, figures: Sequence[str] = COMPARED) -> Sheet:
-    def cell(difference: Difference) -> Cell:
-        return Cell(f"{difference}{'' if difference.covers_seeds else _ONE_SEED}", difference.excludes_zero)
-
     rows = [
-        [Cell(label), Cell(table[label].baseline or ""), *(cell(found[name]) for name in figures)]
+        [Cell(label), Cell(table[label].baseline or "")]
+        + [Cell(str(found[name]), found[name].excludes_zero) for name in figures]
         for label, found in table.differences.items()
     ]
     caption = (
@@ -137,7 +114,7 @@ def differences_sheet(table: Table, figures: Sequence[str] = COMPARED) -> Sheet:
         "Bold intervals exclude zero."
     )
     if not all(found["Mean"].covers_seeds for found in table.differences.values()):
-        caption += f" {_ONE_SEED} A side has one seed, so the interval lacks its training noise."
+        caption += f" {ONE_SEED} A side has one seed, so the interval lacks its training noise."
     if any(len(group.runs) == 2 for group in table.groups):
         caption += " Two seeds say little of the training noise, so their intervals can be very wide."
     return Sheet(["Method", "Against", *(f"Δ {name}" for name in figures)], rows, 2, caption)
@@ -180,7 +157,7 @@ def to_csv(table: Table) -> str:
     for group in table.groups:
         record: dict[str, str | float | None] = {"method": group.label, "n": len(group.runs)}
         record |= {"missing": len(group.missing_seeds), "baseline": group.baseline}
-        for name, spread in group.figures.items():
+        for name, spread in group.spreads.items():
             record |= {name: spread.mean, f"{name} sd": spread.deviation}
         for name, found in table.differences.get(group.label, {}).items():
             record |= {f"{name} diff": found.value, f"{name} low": found.low, f"{name} high": found.high}

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from dbiased_jax.metrics.frontier import Frontier
-from dbiased_jax.metrics.metric_values import MEAN_OF
-from dbiased_jax.metrics.recall import CUTOFFS
+from dbiased_jax.metrics.protocols import PROTOCOL_RULES
+from dbiased_jax.metrics.recall import CUTOFFS, MEAN_OF
 from dbiased_jax.metrics.scores import Scores
 
-PROTOCOL_NAMES = {"vg": "Visual Genome", "open-images": "Open Images", "vrd": "VRD"}
 RECALLS = {
     "R": "recall",
     "phrase-R": "R of the boxes that enclose subject and object",
@@ -78,7 +77,7 @@ def _conditions(scores: Scores) -> str:
         ["Split", scores.split or "not stated"],
         ["Images", images],
         ["Predicates", predicates],
-        ["Protocol", f"{PROTOCOL_NAMES[scores.protocol]}, in percent"],
+        ["Protocol", f"{PROTOCOL_RULES[scores.protocol].title}, in percent"],
         ["Constraint", scores.constraint],
     ]
     if scores.balance is not None:

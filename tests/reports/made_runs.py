@@ -1,6 +1,7 @@
 """Finished runs made by hand, without training."""
 
 import dataclasses
+import re
 
 import numpy as np
 
@@ -92,3 +93,8 @@ def save(run, folder):
     )
     run.write(folder)
     return folder
+
+
+def unpadded(table):
+    """Without the spaces and dashes that only align its columns."""
+    return re.sub("-{3,}", "---", re.sub(" +", " ", table))

@@ -13,7 +13,7 @@ from dbiased_jax.formats.sweep_layout import Layout, RowLayout, TableLayout
 from dbiased_jax.reports import sheets
 from dbiased_jax.reports.collection import collect
 from dbiased_jax.reports.method_labels import labels_of
-from tests.reports.made_runs import run_of, save
+from tests.reports.made_runs import run_of, save, unpadded
 
 
 def summary(table):
@@ -33,9 +33,9 @@ def test_runs_are_grouped_by_config_and_compared_with_the_first(folder):
     (table,) = collect([folder, folder / "b/seed-1"]).tables
     assert summary(table) == [("method=dbiased", 3, None), ("method=tde", 3, "method=dbiased")]
     # The frontier's area: 30 * 50 + 20 * 45 + 10 * 30 of 100 * 100.
-    assert sheets.scores_sheet(table).markdown().splitlines() == [
+    assert unpadded(sheets.scores_sheet(table).markdown()).splitlines() == [
         "| Method | n | R@50 | R@100 | mR@50 | mR@100 | Mean | Area |",
-        "| --- |" + " ---: |" * 7,
+        "|:---|" + "---:|" * 7,
         "| method=dbiased | 3 |" + " 50.0 ± 10.0 |" * 5 + " 27.0 ± 0.0 |",
         "| method=tde | 3 |" + " **70.0 ± 10.0** |" * 5 + " – |",
     ]
@@ -115,7 +115,7 @@ def test_a_sweep_gives_its_tables_and_lists_what_is_missing(folder):
     assert [table.title for table in found.tables] == ["Z", "Y", "X", "Tasks (PredCls)", "Tasks (SGCls)"]
     assert summary(found["Z"]) == [("B", 2, "A"), ("A", 3, None)]
     assert found["Z"].differences["B"]["R@50"].value == pytest.approx(15)
-    assert "| A | 3 of 4 |" in sheets.to_markdown(found["Z"])
+    assert "| A | 3 of 4 |" in unpadded(sheets.to_markdown(found["Z"]))
     assert found["Y"].notes == ["A: missing seeds 0, 1.", "B: its baseline, A, has no run in this table."]
     assert found["Tasks (SGCls)"].notes[0] == "Guessed sizes."
     assert found.left_out == tuple(f"{run} is not listed in sweep.json." for run in ("a/seed-9", "b/seed-2"))

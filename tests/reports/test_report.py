@@ -21,10 +21,10 @@ from dbiased_jax.reports import escaping
 from dbiased_jax.reports.groups import Group, Table
 from dbiased_jax.reports.page import charts
 from dbiased_jax.reports.page.confusions import confusions_of
-from dbiased_jax.reports.page.examples import examples_of
+from dbiased_jax.reports.page.example_graphs import examples_of
 from dbiased_jax.reports.page.panels import STYLES, panels_of
 from dbiased_jax.reports.page.rendering import kl_lines_of
-from tests.reports.made_runs import FRONTIER, run_of, save
+from tests.reports.made_runs import FRONTIER, run_of, save, unpadded
 
 LATEX = {
     "<b>": r"\textless{}b\textgreater{}",
@@ -127,7 +127,7 @@ def test_names_stay_text_in_csv(odd):
 def test_names_stay_text_in_latex(odd):
     text = odd("1-b-x.tex")
     for escaped in LATEX.values():
-        assert f"\n{escaped} & 1 & " in text
+        assert f"\n{escaped} & 1 & " in unpadded(text).replace("\n ", "\n")
     assert r"\caption{../\textless{}b\textgreater{} \$x\$." in text
     assert not re.search(r"(?<!\\)[%_]", text.partition("\n")[2])
 
@@ -156,7 +156,7 @@ def test_one_run_is_reported_without_jax_or_tensorflow(tmp_path):
     ]
     finished = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300)
     assert finished.stderr == f"The report is {tmp_path / 'out/index.html'}.\n"
-    assert "| motifs, tde, isf | 1 | 60.0 | 60.0 | 60.0 | 60.0 | 60.0 |\n" in finished.stdout
+    assert "| motifs, tde, isf | 1 | 60.0 | 60.0 | 60.0 | 60.0 | 60.0 |\n" in unpadded(finished.stdout)
 
 
 def test_nothing_is_overwritten_unasked(tmp_path, capsys):
@@ -196,8 +196,8 @@ def test_kl_curves_join_the_groups_that_differ_in_nothing_else():
     rows = [("if", 10), ("isf", 0.5), ("if", 2), ("ief", 1), ("isf", 0.0)]
     groups = [Group(str(row), (run_of(loss__weighting=row[0], loss__kl_weight=row[1]),)) for row in rows]
     (found,) = kl_lines_of(Table("", tuple(groups)))
-    assert found.labels == ["weighting=if", "weighting=isf"]
-    assert found.lines == [[groups[2], groups[0]], [groups[4], groups[1]]]
+    assert list(found) == ["weighting=if", "weighting=isf"]
+    assert list(found.values()) == [[groups[2], groups[0]], [groups[4], groups[1]]]
 
 
 def test_curves_and_frontiers_are_means_over_seeds():
@@ -208,7 +208,7 @@ def test_curves_and_frontiers_are_means_over_seeds():
     group = Group(
         "", (run_of(), dataclasses.replace(run_of(1, scores={"frontier": higher}), history=resumed))
     )
-    assert charts.mean_frontier(group).curve == [(32, 52), (52, 42), (62, 22)]
+    assert group.mean_frontier.curve == [(32, 52), (52, 42), (62, 22)]
     steps, values = charts.curves(group, "loss/total")
     assert (steps.tolist(), values.tolist()) == ([50, 100], [[1, 0.5], [3, 1.5]])
 

@@ -17,9 +17,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from dbiased_jax.drawing import fonts
-from dbiased_jax.metrics.frontier import Frontier, Point, position
 from dbiased_jax.reports.escaping import plain
-from dbiased_jax.reports.groups import AREA, Group, Spread, Table
+from dbiased_jax.reports.groups import AREA, Group, Table
 from dbiased_jax.reports.page.panels import STYLES, Style
 
 KL_WEIGHT = "loss.kl_weight"
@@ -67,22 +66,14 @@ class Painter:
     def frontier(self, groups: Sequence[Group], others: Sequence[Group]) -> Chart:
         with self._axes(*_HALF, "R, mean of @50 and @100", "mR, mean of @50 and @100") as axes:
             for group in others:
-                axes.plot(*(spread.mean for spread in _position(group)), "x", color="#9aa3af", markersize=6)
+                axes.plot(*(spread.mean for spread in group.position), "x", color="#9aa3af", markersize=6)
             for group, style in zip(groups, STYLES, strict=False):
-                if AREA in group.figures:
-                    curve = zip(*mean_frontier(group).curve, strict=True)
+                if AREA in group.spreads:
+                    curve = zip(*group.mean_frontier.curve, strict=True)
                     axes.plot(*curve, markevery=3, markersize=5, markerfacecolor="white", **_marked(style))
-                recall, mean_recall = _position(group)
-                bars = mean_recall.deviation, recall.deviation
-                axes.errorbar(
-                    recall.mean,
-                    mean_recall.mean,
-                    *bars,
-                    elinewidth=1,
-                    markersize=10,
-                    zorder=3,
-                    **_marked(style),
-                )
+                recall, mean_recall = group.position
+                look = _marked(style) | {"elinewidth": 1, "markersize": 10, "zorder": 3}
+                axes.errorbar(recall.mean, mean_recall.mean, mean_recall.deviation, recall.deviation, **look)
         return Chart("R against mR", self._svg)
 
     def training(self, groups: Sequence[Group]) -> list[Chart]:
@@ -109,7 +100,7 @@ class Painter:
         for name in ("R@100", "mR@100", "Mean"):
             with self._axes(*_THIRD, "λ", name) as axes:
                 for groups, style in zip(lines, STYLES, strict=False):
-                    spreads = [group.figures[name] for group in groups]
+                    spreads = [group.spreads[name] for group in groups]
                     means, bars = zip(*((one.mean, one.deviation or 0) for one in spreads), strict=True)
                     axes.errorbar(list(map(kl_weight, groups)), means, bars, elinewidth=1, **_marked(style))
             charts.append(Chart(f"{name} against λ", self._svg))
@@ -171,30 +162,12 @@ def kl_weight(group: Group) -> float:
     return float(group.settings[KL_WEIGHT])
 
 
-def mean_frontier(group: Group) -> Frontier:
-    """At each balance, the mean of the seeds."""
-    by_balance = zip(*(run.frontier.points for run in group.runs if run.frontier), strict=False)
-    return Frontier(
-        tuple(
-            Point(
-                first.balance,
-                {name: np.mean([p.metrics[name] for p in (first, *rest)]) for name in first.metrics},
-            )
-            for first, *rest in by_balance
-        )
-    )
-
-
 def curves(group: Group, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The steps that all runs recorded, thinned if they are many, and each run's values there."""
     records = [dict(run.history.get(name, ())) for run in group.runs]
     steps = np.array(sorted(set(records[0]).intersection(*records)), int)
     steps = steps[np.linspace(0, len(steps) - 1, min(len(steps), _CURVE_POINTS)).round().astype(int)]
     return steps, np.array([[record[step] for step in steps.tolist()] for record in records])
-
-
-def _position(group: Group) -> list[Spread]:
-    return list(map(Spread.of, zip(*(position(run.scores.metrics) for run in group.runs), strict=True)))
 
 
 def _marked(style: Style) -> dict[str, Any]:

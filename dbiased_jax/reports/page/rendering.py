@@ -1,6 +1,5 @@
 """Fills the page's template."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import jinja2
@@ -12,15 +11,9 @@ from dbiased_jax.reports import escaping, sheets
 from dbiased_jax.reports.collection import Collection
 from dbiased_jax.reports.groups import Group, Table
 from dbiased_jax.reports.method_labels import differing_fields, labels_of, values_of
-from dbiased_jax.reports.page import charts, examples
+from dbiased_jax.reports.page import charts, example_graphs
 from dbiased_jax.reports.page.confusions import confusions_of
 from dbiased_jax.reports.page.panels import STYLES, panels_of
-
-
-@dataclasses.dataclass(frozen=True)
-class KlLines:
-    labels: list[str]
-    lines: list[list[Group]]
 
 
 def render_page(collection: Collection, exports: Sequence[Sequence[str]]) -> str:
@@ -36,7 +29,7 @@ def render_page(collection: Collection, exports: Sequence[Sequence[str]]) -> str
     environment.globals.update(
         zip=zip,
         sheets=sheets,
-        examples=examples,
+        examples=example_graphs,
         painter=charts.Painter(),
         panels_of=panels_of,
         confusions_of=confusions_of,
@@ -53,20 +46,20 @@ def render_page(collection: Collection, exports: Sequence[Sequence[str]]) -> str
     )
 
 
-def kl_lines_of(table: Table) -> list[KlLines]:
-    """Groups that differ only in their KL weight form a line. Each item has as many as fit a chart."""
+def kl_lines_of(table: Table) -> list[dict[str, list[Group]]]:
+    """Groups that differ only in their KL weight form a line. Each item has a chart's lines, by label."""
     by_rest: dict[frozenset[tuple[str, str]], dict[float, Group]] = {}
     for group in table.finished:
         if charts.KL_WEIGHT in group.settings:
             rest = frozenset(item for item in group.settings.items() if item[0] != charts.KL_WEIGHT)
             by_rest.setdefault(rest, {}).setdefault(charts.kl_weight(group), group)
     by_rest = {rest: groups for rest, groups in by_rest.items() if len(groups) > 1}
-    lines = [[groups[weight] for weight in sorted(groups)] for groups in by_rest.values()]
-    labels = labels_of([dict(sorted(rest)) for rest in by_rest]) if lines else []
-    return [
-        KlLines(labels[start : start + len(STYLES)], lines[start : start + len(STYLES)])
-        for start in range(0, len(lines), len(STYLES))
+    labels = labels_of([dict(sorted(rest)) for rest in by_rest]) if by_rest else []
+    lines = [
+        (label, [groups[weight] for weight in sorted(groups)])
+        for label, groups in zip(labels, by_rest.values(), strict=True)
     ]
+    return [dict(lines[start : start + len(STYLES)]) for start in range(0, len(lines), len(STYLES))]
 
 
 def _settings_sheet(table: Table) -> sheets.Sheet:
