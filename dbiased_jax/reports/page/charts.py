@@ -72,7 +72,7 @@ class Painter:
                     curve = zip(*group.mean_frontier.curve, strict=True)
                     axes.plot(*curve, markevery=3, markersize=5, markerfacecolor="white", **_marked(style))
                 recall, mean_recall = group.position
-                look = _marked(style) | {"elinewidth": 1, "markersize": 10, "zorder": 3}
+                look: dict[str, Any] = _marked(style) | {"elinewidth": 1, "markersize": 10, "zorder": 3}
                 axes.errorbar(recall.mean, mean_recall.mean, mean_recall.deviation, recall.deviation, **look)
         return Chart("R against mR", self._svg)
 
