@@ -15,6 +15,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", metavar="I/N", help="run only every Nth of the chosen cases, from the Ith")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if share := config.getoption("share"):
+        first, step = map(int, share.split("/"))
+        items[:] = items[first % step :: step]
+
+
 def skip_or_fail(reason):
     """Outside data is optional on a developer's machine, and required in CI."""
     if os.environ.get("CI"):

@@ -23,6 +23,7 @@ from dbiased_jax.cli.main import main, parse
 from dbiased_jax.config import loading
 from dbiased_jax.config.sweeps import Sweep
 from dbiased_jax.datasets.store import PreparedSet
+from dbiased_jax.formats.readers.base import FORMATS
 from dbiased_jax.metrics.results import Results
 from tests import doc_pages
 from tests.builders import read_lines, write_lines
@@ -137,6 +138,8 @@ class Reader:
         arguments = parse(words)
         for path in arguments.plugin:
             load_plugin(path)
+        if "format" in arguments:
+            FORMATS[arguments.format]
         configs = configs_of(arguments)
         read, written = paths_of(arguments, configs)
         if self._needs_outside_data(read):
@@ -188,7 +191,7 @@ def test_the_page_can_be_followed(reader, page):
     [
         ("sh", "curl example.org", "cannot classify"),
         ("bash", "dbiased train", "cannot classify"),
-        ("sh", "dbiased prepare ~/vrd --format vdr", "^2$"),
+        ("sh", "dbiased prepare ~/vrd --format vdr", "no format 'vdr'"),
         ("sh", "dbiased train --config vrd:vctre", "unknown variant"),
         ("sh", "sbatch --wrap 'dbiased train --config.sed=1'", "no config field"),
         ("sh", "dbiased convert unheard-of.jsonl", "1 == 0"),

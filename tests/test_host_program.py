@@ -75,7 +75,7 @@ def work():
     from dbiased_jax.training.train import train
     fields = ["train.steps=2", "data.generated_images=30", "model.encoder=mlp"]
     workdir = pathlib.Path(sys.argv[1], "run")
-    train(loading.load("quickstart", [f"--config.{field}" for field in fields]), workdir)
+    train(loading.request("quickstart", [f"--config.{field}" for field in fields]), workdir)
     evaluate(workdir)
 
 jax.config.update("jax_disable_most_optimizations", True)

@@ -168,3 +168,13 @@ def test_other_colons_are_local(folder, name):
 
 def test_a_detectors_kind_is_no_scheme(folder):
     assert command("predict", "a", "--detector", f"detr:{folder}/detector") == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"]])
+def test_a_path_through_a_folder_that_is_yet_to_be_made_leads_to_no_input(tmp_path, flags):
+    line = '{"id": 1, "objects": [{"label": "sky", "box": [0, 0, 9, 9]}]}'
+    (tmp_path / "a").write_text(line)
+    assert command("convert", tmp_path / "a", "--out", tmp_path / "new/../a", *flags) == 1
+    (tmp_path / "b").write_text("mine")
+    assert command("convert", tmp_path / "a", "--out", tmp_path / "other/../b") == 1
+    assert [(tmp_path / name).read_text() for name in "ab"] == [line, "mine"]

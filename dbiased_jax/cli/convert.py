@@ -5,7 +5,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from dbiased_jax.cli import path_checks, source_options
+from dbiased_jax.cli import source_options
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import SPLITS
 from dbiased_jax.files.output import open_output
@@ -28,7 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    path_checks.protect_inputs(arguments)  # Again, now that a plug-in's format is known.
     if (
         arguments.out
         and arguments.save_vocabulary

@@ -64,9 +64,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with termination.as_interrupt():
             path_checks.refuse_addresses(arguments)
-            path_checks.protect_inputs(arguments)
             for path in arguments.plugin:
                 load_plugin(path)
+            path_checks.protect_inputs(arguments)
             return arguments.run(arguments) or 0
     except (InputError, OSError) as error:
         print(f"dbiased {arguments.verb}: {error}", file=sys.stderr)

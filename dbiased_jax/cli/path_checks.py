@@ -55,10 +55,10 @@ def inputs_of(arguments: argparse.Namespace) -> Iterator[Path]:
 
 
 def _companions(source: Path, format: str) -> Iterator[Path]:
-    """The files that a format reads. Those of a plug-in's format are known only once the plug-in has run."""
+    """The files that a format reads."""
     from dbiased_jax.formats.readers.base import FORMATS
 
-    patterns = [pattern.lower() for pattern in FORMATS[format].files] if format in FORMATS else []
+    patterns = [pattern.lower() for pattern in FORMATS[format].files]
     candidates = [*source.glob("*"), *source.glob("*/*.*")] if source.is_dir() else source.parent.glob("*")
     return (path for path in candidates if any(map(Path(path.name.lower()).match, patterns)))
 

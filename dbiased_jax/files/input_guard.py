@@ -57,8 +57,8 @@ def detector_files(name: str) -> Iterator[Path]:
 def _identity(path: Path) -> tuple[int, int] | None:
     """None for what holds nothing to lose, such as an absent file, a terminal or a pipe."""
     try:
-        status = path.stat()
-    except (OSError, ValueError):
+        status = path.resolve().stat()  # "new/../a" leads to "a" once "new" has been made.
+    except (OSError, ValueError, RuntimeError):
         return None
     is_stored = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
     return (status.st_dev, status.st_ino) if is_stored else None

@@ -30,16 +30,17 @@ def open_output(path: Path | None, overwrite: bool) -> Iterator[TextIO]:
         with path.open("w", encoding="utf-8") as file:
             yield file
         return
-    _refuse_to_replace(path, overwrite)
+    # "new/../a" leads to "a" once "new" has been made.
+    target = path.resolve() if path.is_symlink() or ".." in path.parts else path
+    _refuse_to_replace(target, overwrite)
     with contextlib.ExitStack() as stack:
-        target = path.resolve() if path.is_symlink() else path
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             partial = stack.enter_context(atomic.write_file(target, text=True))
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}.") from None
         yield cast(TextIO, partial)
-        _refuse_to_replace(path, overwrite)  # Another process may have written it meanwhile.
+        _refuse_to_replace(target, overwrite)  # Another process may have written it meanwhile.
 
 
 def _refuse_to_replace(path: Path, overwrite: bool) -> None:

@@ -128,11 +128,13 @@ def test_the_artifact_predicts_as_the_run_did(format_1):
 
 
 @pytest.mark.parametrize("first_command", [True, False])
-def test_an_unfinished_run_resumes_to_the_weights_of_the_unbroken_one(format_1, first_command):
+def test_an_unfinished_run_resumes_to_the_weights_of_the_unbroken_one(format_1, monkeypatch, first_command):
+    one = jax.devices()[:1]  # As the release had. Each device draws its own dropout masks.
+    monkeypatch.setattr(jax, "devices", lambda: one)
     flags = ["--config", "base", "--data", "set", *FIRST_FLAGS, "--config.data.boxes_only=true"]
     assert command("train", "--workdir", "unfinished", *flags * first_command) == 0
     now, then = (Checkpoints(Path(run), "latest").restore("variables") for run in ("unfinished", "finished"))
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), now, then)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), now, then)
     # A report pools it with the release's runs of the same recipe.
     assert settings_of(Results.read(Path("unfinished"))) == settings_of(Results.read(Path("finished")))
 
