@@ -1,6 +1,7 @@
 """What a model may see of an image in a given task."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -106,7 +107,8 @@ class Inputs:
     def visible(self, regions: Regions) -> Regions:
         """Without the parts that the model does not read, and without detections past its limit."""
         unread = [part for part in ("class_boxes", *GIVEN_NAMES) if not self.row_shape(part)]
-        regions = regions._replace(**dict.fromkeys(unread if self.reads_labels else [*unread, "labels"]))
+        absent: dict[str, Any] = dict.fromkeys(unread if self.reads_labels else [*unread, "labels"])
+        regions = regions._replace(**absent)
         if self.reads_detections and self.max_detections and len(regions.boxes) > self.max_detections:
             best = np.argsort(-regions.best_classes()[1], kind="stable")[: self.max_detections]
             return regions.take(np.sort(best))

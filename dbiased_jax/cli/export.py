@@ -31,13 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.config.values import change
-    from dbiased_jax.export.folder import export, refuse_existing
+    from dbiased_jax.export.folder import export
     from dbiased_jax.inference.decoding import resolve_balance
     from dbiased_jax.runs.run import Run
 
     if not 2 <= arguments.max_boxes <= MAX_BOXES:
         raise InputError(f"--max-boxes is {arguments.max_boxes}; it must be from 2 to {MAX_BOXES:,}.")
-    refuse_existing(arguments.out)
     trained = Run.open(arguments.workdir)
     if arguments.balance is not None:
         balance = resolve_balance(trained, arguments.balance)

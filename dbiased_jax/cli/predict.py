@@ -52,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
             min_score=arguments.min_score,
         )
         inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features)
-        photo_paths = [path for _, path in inputs.jobs if path]
+        photo_paths = [job.photo for job in inputs.jobs if job.photo]
         drawings = drawing_paths(inputs.ids, arguments.draw, arguments.overwrite) if arguments.draw else {}
         refuse_inputs(
             filter(None, [arguments.out, *drawings.values()]),

@@ -7,7 +7,7 @@ Leading axes broadcast: `iou(a[:, None], b[None])` compares all with all.
 
 from typing import Any
 
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Real
 
 # Any array with `__array_namespace__`; naming jax.Array here would import JAX.
 AnyArray = Any
@@ -72,7 +72,9 @@ def mirror(boxes: Boxes, width: float) -> Boxes:
     return boxes.__array_namespace__().stack([width - 1 - x2, y1, width - 1 - x1, y2], axis=-1)
 
 
-def are_fractions(boxes: Boxes, size: Any = None, may_be_specks: Any = False) -> Bool[AnyArray, ""]:
+def are_fractions(
+    boxes: Real[AnyArray, "boxes 4"], size: Any = None, may_be_specks: Any = False
+) -> Bool[AnyArray, ""]:
     """Whether one image's boxes, of which there is at least one, seem to be fractions of it and not pixels.
 
     `size` is its width and height, if known. With `may_be_specks`, whole numbers are honest boxes of a pixel

@@ -49,14 +49,13 @@ def check_limits(shapes: Mapping[str, tuple[int, ...]], where: str) -> None:
 def check_row_shapes(found: RowShapes, expected: RowShapes, where: str) -> None:
     if found != expected:
         field = next(field for field in {**found, **expected} if found.get(field) != expected.get(field))
+        here, earlier = (
+            f"rows of shape {rows[field]}" if field in rows else "absent" for rows in (found, expected)
+        )
         raise InputError(
-            f"{where}, {field}: {_describe(found.get(field))} here, but {_describe(expected.get(field))} "
+            f"{where}, {field}: {here} here, but {earlier} "
             "for earlier images. Every image needs the same arrays, of the same widths."
         )
-
-
-def _describe(row_shape: tuple[int, ...] | None) -> str:
-    return "absent" if row_shape is None else f"rows of shape {row_shape}"
 
 
 def _shapes(example: Example, origin: FeatureOrigin) -> dict[str, tuple[int | str, ...]]:

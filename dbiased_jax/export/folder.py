@@ -19,7 +19,8 @@ def export(workdir: Path, folder: Path, run: Run, max_boxes: int | None) -> None
 
     `max_boxes` is the limit of the StableHLO artifact. With None there is no artifact.
     """
-    refuse_existing(folder)
+    if os.path.lexists(folder):
+        raise InputError(f"{folder} exists. Choose another --out, or remove it.")
     variables = stored_weights.load_variables(workdir, run)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -36,8 +37,3 @@ def export(workdir: Path, folder: Path, run: Run, max_boxes: int | None) -> None
             publish_folder(staging, folder)
     except OSError as error:
         raise InputError(f"cannot write {folder}: {error.strerror}. Choose another --out.") from None
-
-
-def refuse_existing(folder: Path) -> None:
-    if os.path.lexists(folder):
-        raise InputError(f"{folder} exists. Choose another --out, or remove it.")

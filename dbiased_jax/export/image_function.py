@@ -32,7 +32,7 @@ def score_image(run: Run, variables: Variables, image: Arrays) -> Arrays:
     if not run.inputs.reads_detections:
         image["boxes"] = boxes.clip(image["boxes"], *image["image_size"])
 
-    pair_room = -(-pair_rows(room) // PAIRS_PER_CHUNK) * PAIRS_PER_CHUNK
+    pair_room = -(-max(pair_rows(room), 1) // PAIRS_PER_CHUNK) * PAIRS_PER_CHUNK
     subjects, others = jnp.divmod(jnp.arange(pair_room), jnp.maximum(count - 1, 1))
     pairs = jnp.stack([subjects, others + (others >= subjects)], axis=1)
     arrays = _fitted({"labels": jnp.zeros(room, jnp.int32), "pairs": pairs} | image, room, pair_room, count)
@@ -59,9 +59,8 @@ def score_image_of_any_length(run: Run, max_boxes: int, variables: Variables, im
     image = image | {"count": jnp.where(image["count"] > jnp.asarray(rows), -1, image["count"])}
 
     def in_room(room: int) -> Arrays:
-        return _fitted(
-            score_image(run, variables, _fitted(image, room, pair_rows(room))), rows, pair_rows(rows)
-        )
+        scored = score_image(run, variables, _fitted(image, room, pair_rows(room)))
+        return _fitted(scored, rows, pair_rows(rows))
 
     branches = [functools.partial(in_room, room) for room in rooms]
     return jax.lax.switch((jnp.asarray(rows) > jnp.array(rooms)).sum(), branches)
@@ -91,7 +90,7 @@ def _is_valid(run: Run, image: Arrays) -> Bool[Array, ""]:
 
 
 def _fitted(arrays: Arrays, objects: Any, pairs: Any, count: Array | None = None) -> Arrays:
-    """Pads or crops to these lengths. With a `count`, all that is not of so many boxes becomes zeros."""
+    """Pads or crops to these lengths. With a `count`, the rows of later boxes and pairs become zeros."""
 
     def fit(values: Array, rows: Any, real: Array | None) -> Array:
         # Negative padding crops, so no symbolic lengths are compared.

@@ -4,7 +4,6 @@ The weights are its first argument. As constants they would be stored twice, and
 """
 
 import contextlib
-import dataclasses
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +22,7 @@ from dbiased_jax.runs.run import Run
 PROGRAM = "model.stablehlo"
 MANIFEST = "model.json"
 PLATFORMS = ("cpu", "cuda", "tpu")
+_BACKGROUND = "__background__"
 
 _INPUTS = {
     "count": "How many boxes there are. Later rows are padding, as are pair rows after count * (count - 1).",
@@ -45,29 +45,6 @@ _OUTPUTS = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class _Array:
-    dtype: str
-    shape: list[int | str]
-    meaning: str
-
-
-@dataclasses.dataclass(frozen=True)
-class _Manifest:
-    jax_version: str
-    platforms: tuple[str, ...]
-    sha256: dict[str, str]
-    task: str
-    max_boxes: int
-    balance: float | None
-    inputs: dict[str, _Array]
-    outputs: dict[str, _Array]
-    object_names: tuple[str, ...]
-    predicate_names: tuple[str, ...]
-    detector: dict[str, Any] | None
-    logit_names: tuple[str, ...] | None
-
-
 def write(folder: Path, run: Run, max_boxes: int) -> None:
     """Adds the artifact to a folder that holds the run's weights."""
     if run.inputs.reads_detections:
@@ -78,57 +55,47 @@ def write(folder: Path, run: Run, max_boxes: int) -> None:
         "boxes_plus_one - 1, rows, columns", constraints=[f"boxes_plus_one <= {max_boxes + 1}"]
     )
     axis_names = {str(rows): "boxes", str(pair_rows(rows)): "boxes * (boxes - 1)"}
+    axis_names |= {str(axis): str(axis) for axis in cells}
 
     def score(arrays: Arrays, image: Arrays) -> Arrays:
         return score_image_of_any_length(run, max_boxes, stored_weights.unflatten(arrays), image)
 
-    def described(arrays: Arrays, meanings: dict[str, str]) -> dict[str, _Array]:
-        def shape(name: str) -> list[int | str]:
-            return [
-                axis if isinstance(axis, int) else axis_names.get(str(axis), str(axis))
-                for axis in arrays[name].shape
-            ]
-
+    def described(arrays: Arrays, meanings: dict[str, str]) -> dict[str, dict[str, Any]]:
         return {
-            name: _Array(str(arrays[name].dtype), shape(name), meaning)
+            name: {
+                "dtype": str(arrays[name].dtype),
+                "shape": [axis_names.get(str(axis), axis) for axis in arrays[name].shape],
+                "meaning": meaning,
+            }
             for name, meaning in meanings.items()
             if name in arrays
         }
 
-    inputs = _input_types(run, rows, cells)
+    integers = {"count": (), "image_size": (2,)} | ({"labels": (rows,)} if run.inputs.reads_labels else {})
+    inputs = {
+        name: jax.ShapeDtypeStruct(shape, np.int32 if name in integers else np.float32)
+        for name, shape in (integers | float_shapes(run.inputs, rows, pair_rows(rows), cells)).items()
+    }
     with _without_source_paths():
         exported = jax.export.export(jax.jit(score), platforms=PLATFORMS)(
             stored_weights.expected_arrays(run), inputs
         )
     (folder / PROGRAM).write_bytes(exported.serialize())
-    logit_names = run.inputs.logit_names
-    manifest = _Manifest(
-        jax_version=jax.__version__,
-        platforms=PLATFORMS,
-        sha256={name: _digest(folder / name) for name in (PROGRAM, stored_weights.WEIGHTS)},
-        task=run.config.task,
-        max_boxes=max_boxes,
-        balance=Decoding.of(run).balance,
-        inputs=described(inputs, _INPUTS),
-        outputs=described(jax.tree.unflatten(exported.out_tree, exported.out_avals), _OUTPUTS),
-        object_names=_with_background(run.vocabulary.objects),
-        predicate_names=_with_background(run.vocabulary.predicates),
-        detector=run.inputs.origin.detector,
-        logit_names=logit_names and _with_background(logit_names),
-    )
-    manifests.write(folder / MANIFEST, manifest)
-
-
-def _input_types(run: Run, rows: Any, cells: list[Any]) -> dict[str, jax.ShapeDtypeStruct]:
-    integers: dict[str, tuple[Any, ...]] = {"count": (), "image_size": (2,)}
-    if run.inputs.reads_labels:
-        integers["labels"] = (rows,)
-    floats = float_shapes(run.inputs, rows, pair_rows(rows), cells)
-    return {
-        name: jax.ShapeDtypeStruct(shape, dtype)
-        for shapes, dtype in ((integers, np.int32), (floats, np.float32))
-        for name, shape in shapes.items()
+    manifest = {
+        "jax_version": jax.__version__,
+        "platforms": PLATFORMS,
+        "sha256": {name: _digest(folder / name) for name in (PROGRAM, stored_weights.WEIGHTS)},
+        "task": run.config.task,
+        "max_boxes": max_boxes,
+        "balance": Decoding.of(run).balance,
+        "inputs": described(inputs, _INPUTS),
+        "outputs": described(jax.tree.unflatten(exported.out_tree, exported.out_avals), _OUTPUTS),
+        "object_names": (_BACKGROUND, *run.vocabulary.objects),
+        "predicate_names": (_BACKGROUND, *run.vocabulary.predicates),
+        "detector": run.inputs.origin.detector,
+        "logit_names": run.inputs.logit_names and (_BACKGROUND, *run.inputs.logit_names),
     }
+    manifests.write(folder / MANIFEST, manifest)
 
 
 @contextlib.contextmanager
@@ -146,7 +113,3 @@ def _without_source_paths() -> Iterator[None]:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _with_background(names: tuple[str, ...]) -> tuple[str, ...]:
-    return "__background__", *names

@@ -125,9 +125,5 @@ def _unpack(shares: Shares, outputs: Outputs) -> Iterator[tuple[Any, PairScores]
         for tag, regions in share:
             objects = slice(objects.stop, objects.stop + len(regions.boxes))
             pairs = slice(pairs.stop, pairs.stop + len(regions.pairs))
-            yield (
-                tag,
-                PairScores(
-                    boxes[objects], labels[objects], scores[objects], regions.pairs, probabilities[pairs]
-                ),
-            )
+            per_object = boxes[objects], labels[objects], scores[objects]
+            yield tag, PairScores(*per_object, regions.pairs, probabilities[pairs])

@@ -5,6 +5,9 @@ import logging
 import mimetypes
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
 
 from dbiased_jax import photos
 from dbiased_jax.core.errors import InputError
@@ -23,8 +26,13 @@ from dbiased_jax.predict.region_finder import box_outside, framed
 
 logger = logging.getLogger(__name__)
 
-Job = tuple[SceneGraph | str, Path | None]
-"""The given boxes or the photo's id, and the photo's path."""
+
+class Job(NamedTuple):
+    source: SceneGraph
+    is_given: bool
+    """Otherwise the detector is to find the objects."""
+    photo: Path | None
+
 
 # Python's own table of media types lacks these, unless the system adds them.
 _MORE_VIDEOS = (".flv", ".m2ts", ".m4v", ".mkv", ".mts", ".ogv", ".wmv")
@@ -41,45 +49,32 @@ class InputFiles:
         self.skipped: collections.Counter[str] = collections.Counter()
         """What the folders hold beside photos, by kind."""
         self.jobs = [job for path in paths for job in self._jobs(path, is_alone=len(paths) == 1)]
-        self.ids = [source if isinstance(source, str) else source.id for source, _ in self.jobs]
+        self.ids = [job.source.id for job in self.jobs]
         self.failures = 0
-        seen: set[str] = set()
-        for image_id in self.ids:
-            if image_id in seen:
+        for image_id, uses in collections.Counter(self.ids).items():
+            if uses > 1:
                 raise InputError(f"the image {image_id!r} is given twice. Name each input once.")
-            seen.add(image_id)
-        self._features = None
-        if features:
-            self._features = FeatureFiles(
-                features, [given for given, _ in self.jobs if not isinstance(given, str)]
-            )
+        given = [job.source for job in self.jobs if job.is_given]
+        self._features = FeatureFiles(features, given) if features else None
 
     def requests(self, drawings: Mapping[str, Path]) -> Iterator[Request]:
         """A photo that cannot be read, or does not fit its line, is named and counted in `failures`."""
-        is_shown = bool(drawings) or any(path for _, path in self.jobs)
-        for image_id, (source, path) in zip(self.ids, self.jobs, strict=True):
+        is_shown = bool(drawings) or any(job.photo for job in self.jobs)
+        for source, is_given, path in self.jobs:
             try:
-                pixels = None if path is None else self._pixels(source, path)
+                pixels = photos.load(path, source.ignore_exif) if path else None
+                if path:
+                    framed(source, pixels)
             except InputError as error:
                 logger.error("Skipped: %s", error)
                 self.failures += 1
                 continue
-            if isinstance(source, str):
-                assert pixels is not None
-                request = Request(*self._predictor.finder.of_photo(source, pixels), is_given=False)
-            else:
-                imported = self._imported(framed(source, pixels), self._features) if self._features else None
-                request = self._predictor.request(source, pixels, imported)
+            files = self._features
+            imported = self._imported(framed(source, pixels), files) if files and is_given else None
+            request = self._predictor.request(source, is_given, pixels, imported)
             yield request._replace(
-                is_shown=is_shown, drawing=(drawings[image_id], path) if drawings else None
+                is_shown=is_shown, drawing=(drawings[source.id], path) if drawings else None
             )
-
-    def _pixels(self, source: SceneGraph | str, path: Path) -> photos.Photo:
-        if isinstance(source, str):
-            return photos.load(path)
-        pixels = photos.load(path, source.ignore_exif)
-        framed(source, pixels)
-        return pixels
 
     def _imported(self, graph: SceneGraph, files: FeatureFiles) -> Regions:
         inputs, arrays = self._predictor.run.inputs, next(files.features([graph])).arrays()
@@ -97,12 +92,12 @@ class InputFiles:
                 others = f", only {listing(skipped)}" if skipped else ""
                 raise InputError(f"{path} holds no photos{others}. Photos end in {photos.EXTENSION_LIST}.")
             self.skipped += skipped
-            yield from ((photo_id(photo.relative_to(path) if is_alone else photo), photo) for photo in found)
+            yield from (_photo_job(photo, photo.relative_to(path) if is_alone else photo) for photo in found)
         elif photos.is_photo(path):
-            yield photo_id(path), path
+            yield _photo_job(path, path)
         else:
             _refuse_other_media(path)
-            yield from ((graph, self._photo_of(graph)) for graph in self._graphs(path))
+            yield from (Job(graph, True, self._photo_of(graph)) for graph in self._graphs(path))
 
     def _graphs(self, path: Path) -> list[SceneGraph]:
         finder, inputs = self._predictor.finder, self._predictor.run.inputs
@@ -125,6 +120,11 @@ class InputFiles:
             return None
         name = graph.photo or graph.id
         return self._photos.root / (self._photos.find(name, graph.split) or name)
+
+
+def _photo_job(photo: Path, name: Path) -> Job:
+    nothing = np.zeros((0, 4), np.float32), np.zeros(0, np.int32), np.zeros((0, 3), np.int32)
+    return Job(SceneGraph(photo_id(name), *nothing), False, photo)
 
 
 def _refuse_other_media(path: Path) -> None:

@@ -148,7 +148,7 @@ class Predictor:
         by default the photo's path, or else its position. The options are those of a call. A bad image
         raises an error after the lines of all earlier ones.
         """
-        if isinstance(images, str | os.PathLike | Mapping | Image.Image):
+        if isinstance(images, str | os.PathLike | Mapping | Image.Image) or getattr(images, "ndim", 4) != 4:
             raise InputError("stream takes many images. Put this one in a list, or call the predictor.")
         selections = [Selection.choose(is_shown, full, top_k, threshold) for is_shown in (False, True)]
         failures: list[Exception] = []
@@ -156,9 +156,7 @@ class Predictor:
         def tagged() -> Iterator[tuple[Request, Regions]]:
             try:
                 for position, image in enumerate(images):
-                    request = self._limited(
-                        image if isinstance(image, Request) else self._read(image, str(position))
-                    )
+                    request = image if isinstance(image, Request) else self._read(image, str(position))
                     yield request, request.regions
             except Exception as error:  # The batches under way are finished first.
                 failures.append(error)
@@ -175,12 +173,20 @@ class Predictor:
             yield from input_guard.detector_files(self._detector)
 
     def request(
-        self, given: SceneGraph, pixels: photos.Photo | None, regions: Regions | None = None
+        self, source: SceneGraph, is_given: bool, pixels: photos.Photo | None, regions: Regions | None = None
     ) -> Request:
-        """For the user's own boxes. Without `regions`, any features come from the pixels."""
-        regions = regions or self.finder.of_boxes(framed(given, pixels), pixels)
-        source = given if pixels is None else dataclasses.replace(given, size=regions.size)
-        return Request(source, regions, is_given=True, is_shown=pixels is not None)
+        """Unless the boxes are given, the detector finds them. `regions` are those of a feature file."""
+        if is_given:
+            regions = regions or self.finder.of_boxes(framed(source, pixels), pixels)
+            source = source if pixels is None else dataclasses.replace(source, size=regions.size)
+        elif pixels is None:
+            raise InputError(f"image {source.id!r}: give a photo, objects, or both.")
+        else:
+            source, regions = self.finder.of_photo(source, pixels)
+        visible = self.run.inputs.visible(regions)
+        if (kept := len(visible.boxes)) < len(regions.boxes):
+            logger.warning("%s: using only the best %d boxes (data.max_detections).", source.id, kept)
+        return Request(source, visible, is_given, is_shown=pixels is not None)
 
     def _read(self, image: PhotoLike | Mapping[str, Any], default_id: str) -> Request:
         line = dict(image) if isinstance(image, Mapping) else {"photo": image}
@@ -193,20 +199,7 @@ class Predictor:
         on_unknown = (lambda kind, name: 1) if self.finder.ignores_labels else None
         given = graph_lines.from_record(line, self.finder.given_vocabulary, on_unknown)
         refuse_fractions([given], "objects")
-        pixels = _pixels(photo, given.ignore_exif)
-        if objects is not None:
-            return self.request(given, pixels)
-        if pixels is None:
-            raise InputError(f"image {given.id!r}: give a photo, objects, or both.")
-        found, regions = self.finder.of_photo(given.id, pixels)
-        source = dataclasses.replace(found, split=given.split, ignore_exif=given.ignore_exif)
-        return Request(source, regions, is_given=False, is_shown=True)
-
-    def _limited(self, request: Request) -> Request:
-        regions = self.run.inputs.visible(request.regions)
-        if (kept := len(regions.boxes)) < len(request.regions.boxes):
-            logger.warning("%s: using only the best %d boxes (data.max_detections).", request.source.id, kept)
-        return request._replace(regions=regions)
+        return self.request(given, objects is not None, _pixels(photo, given.ignore_exif))
 
     def _line(
         self, request: Request, scores: PairScores, selection: Selection, embeddings: bool
@@ -230,9 +223,8 @@ class Predictor:
         if embeddings:
             pairs = rows[graph.relations[:, :2]]
             of_objects, of_pairs = self._engine.embeddings(self._variables, request.regions, pairs)
-            for entry, vector in zip(
-                line["objects"] + line["relations"], [*of_objects[rows], *of_pairs], strict=True
-            ):
+            entries, vectors = line["objects"] + line["relations"], [*of_objects[rows], *of_pairs]
+            for entry, vector in zip(entries, vectors, strict=True):
                 entry["embedding"] = vector
         return cast(GraphLine, line)
 
@@ -245,10 +237,6 @@ def _pixels(photo: PhotoLike | None, ignore_exif: bool) -> photos.Photo | None:
 
 def _checked_size(size: Sequence[int] | np.ndarray) -> list[int]:
     sides = np.asarray(size)
-    if (
-        sides.shape != (2,)
-        or sides.dtype.kind not in "iuf"
-        or not all(float(side).is_integer() for side in sides)
-    ):
+    if sides.shape != (2,) or sides.dtype.kind not in "iuf" or not all(float(n).is_integer() for n in sides):
         raise InputError(f"size is {size!r}. Give (width, height), in whole pixels.")
     return list(map(int, sides))

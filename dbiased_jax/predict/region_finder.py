@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+from typing import Any
 
 import numpy as np
 
@@ -101,8 +102,7 @@ class RegionFinder:
         detector = self.detector
         if photo is None:
             raise InputError("this model looks at pixels. Name the folder of the photos with --photos.")
-        wanted = photo_features.in_photo_pixels(graph.boxes, graph.size, photo)
-        [(seen, _)] = detector.regions([photo], [wanted], detect=False)
+        [(seen, _)] = detector.regions([photo], [given.resized(photo.shape[1::-1]).boxes], detect=False)
         given = given._replace(features=seen.features, logits=seen.logits, feature_map=seen.feature_map)
         if not inputs.reads_detections:
             return given
@@ -112,8 +112,8 @@ class RegionFinder:
             given = given._replace(logits=photo_features.logits_of(graph, classes))
         return given._replace(class_boxes=np.repeat(graph.boxes[:, None], classes, axis=1))
 
-    def of_photo(self, image_id: str, photo: Photo) -> tuple[SceneGraph, Regions]:
-        """The detections, also as a graph that has their scores and no relations yet."""
+    def of_photo(self, source: SceneGraph, photo: Photo) -> tuple[SceneGraph, Regions]:
+        """The detections, also as the objects of `source`, with their scores."""
         inputs, detector = self._run.inputs, self.detector
         if inputs.reads_detections and inputs.logit_names != detector.classes:
             raise InputError(
@@ -127,9 +127,8 @@ class RegionFinder:
             labels = self._translate(labels, scores >= self._min_score)
             kept = np.flatnonzero((scores >= self._min_score) & (labels != BACKGROUND))
             found, labels, scores = found.take(kept), labels[kept], scores[kept]
-        labels, no_relations = labels.astype(np.int32), np.zeros((0, 3), np.int32)
-        graph = SceneGraph(image_id, found.boxes, labels, no_relations, found.size, object_scores=scores)
-        return graph, found._replace(labels=labels)
+        objects: dict[str, Any] = {"boxes": found.boxes, "labels": labels, "object_scores": scores}
+        return dataclasses.replace(source, size=found.size, **objects), found._replace(labels=labels)
 
     def _translate(self, labels: np.ndarray, confident: np.ndarray) -> np.ndarray:
         names, vocabulary = self.detector.classes, self._run.vocabulary

@@ -13,18 +13,10 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph
 from dbiased_jax.core.regions import Regions
-from dbiased_jax.core.resizing import Size
 from dbiased_jax.detectors.detector import Detector
 from dbiased_jax.files.text_files import file_stamp
 
 _LEAST_PROBABILITY = 1e-4
-
-
-def in_photo_pixels(
-    corners: np.ndarray, size: Size | None, photo: photos.Photo
-) -> Float[np.ndarray, "boxes 4"]:
-    """Annotations may refer to a larger or smaller copy of the photo, which has `size`."""
-    return Regions(size, corners).resized(photo.shape[1::-1]).boxes if size else corners
 
 
 def logits_of(detections: SceneGraph, classes: int) -> Float[np.ndarray, "detections classes"]:
@@ -81,20 +73,20 @@ class PhotoFeatures:
         for start in range(0, len(graphs), self._detector.batch_size):
             batch = graphs[start : start + self._detector.batch_size]
             pixels = [photos.load(self._path(graph), graph.ignore_exif) for graph in batch]
-            theirs = [self._given_detections(graph) for graph in batch]
-            wanted = [
-                in_photo_pixels(
-                    np.vstack([graph.boxes, other.boxes]) if other else graph.boxes, graph.size, photo
-                )
-                for graph, other, photo in zip(batch, theirs, pixels, strict=True)
-            ]
+            wanted = [self._wanted(graph, photo) for graph, photo in zip(batch, pixels, strict=True)]
             found = self._detector.regions(pixels, wanted, detect=self._detections is None)
-            for graph, other, (given, detected) in zip(batch, theirs, found, strict=True):
-                if other:
-                    assert given.features is not None
-                    detected = other._replace(features=given.features[len(graph.boxes) :])
-                given = given.take(np.arange(len(graph.boxes)))
-                yield ImageFeatures.of(given, detected and detected.resized(graph.size or given.size))
+            for graph, (seen, detected) in zip(batch, found, strict=True):
+                assert seen.features is not None
+                if theirs := self._given_detections(graph):
+                    detected = theirs._replace(features=seen.features[len(graph.boxes) :])
+                given = seen.take(np.arange(len(graph.boxes)))
+                yield ImageFeatures.of(given, detected and detected.resized(graph.size or seen.size))
+
+    def _wanted(self, graph: SceneGraph, photo: photos.Photo) -> Float[np.ndarray, "boxes 4"]:
+        """The annotated boxes, then any given detections. They may refer to a resized copy of the photo."""
+        theirs, size = self._given_detections(graph), photo.shape[1::-1]
+        corners = np.vstack([graph.boxes, theirs.boxes]) if theirs else graph.boxes
+        return Regions(graph.size or size, corners).resized(size).boxes
 
     def _path(self, graph: SceneGraph) -> Path:
         return self._folder / (graph.photo or graph.id)
@@ -106,7 +98,5 @@ class PhotoFeatures:
         assert graph.size is not None
         classes = len(self.origin.classes["detection_logits"]) + 1
         if (found := self._detections.get(graph.id)) is None:
-            return Regions(
-                graph.size, np.zeros((0, 4), np.float32), logits=np.zeros((0, classes), np.float32)
-            )
+            return Regions(graph.size, graph.boxes[:0], logits=np.zeros((0, classes), np.float32))
         return Regions(graph.size, boxes.clip(found.boxes, *graph.size), logits=logits_of(found, classes))

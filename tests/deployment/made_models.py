@@ -14,7 +14,6 @@ from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.statistics import Statistics
 from dbiased_jax.files import array_files
 from dbiased_jax.predict.graph_selection import Selection
-from dbiased_jax.predict.predictor import Request
 from dbiased_jax.runs import stored_weights
 from dbiased_jax.runs.run import Run
 from tests.builders import config_of, graph_of
@@ -97,7 +96,9 @@ def example_of(run, count, random):
 def predicted(folder, examples):
     """The scores of all pairs, from which the predictor selects its graphs."""
     predictor = Predictor(folder)
-    requests = [Request(each.graph, predictor.run.inputs.view(each), is_given=True) for each in examples]
+    requests = [
+        predictor.request(each.graph, True, None, predictor.run.inputs.view(each)) for each in examples
+    ]
     with mock.patch.object(Selection, "graph", autospec=True, side_effect=Selection.graph) as select:
         list(predictor.stream(requests))
     return [call.args[2] for call in select.call_args_list]

@@ -50,9 +50,9 @@ def export(source, *options):
 def test_an_export_without_the_artifact_holds_the_weights_the_balance_and_no_path(source, tmp_path, capsys):
     assert export(source, "--balance", "auto") == 0
     out = tmp_path / "out"
-    assert names_in(out) == names_in(source) | {"reading.json"}
+    assert names_in(out) == names_in(source)
     np.testing.assert_equal(*(array_files.load(folder / "weights.npz") for folder in (out, source)))
-    assert Run.open(out).config.evaluate.balance == 0.35
+    assert Run.open(out).config.evaluate.balance == Run.open(out).reading_balance == 0.35
     assert "secret" not in (out / "run.json").read_text()
     assert json.loads((out / "run.json").read_text())["config"]["train.warm_start"] == "first"
     assert export(source) == 1

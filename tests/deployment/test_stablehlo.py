@@ -7,12 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 from dbiased_jax import Predictor
 from dbiased_jax.core.features import FeatureOrigin
+from dbiased_jax.export.image_function import score_image
 from dbiased_jax.models.encoders.base import ENCODERS
+from dbiased_jax.runs.stored_weights import load_variables
 from tests.builders import command
 from tests.deployment.made_models import (
     CLASSES,
@@ -85,6 +88,20 @@ def check_against_the_predictor(run, tmp_path, limit, padded, exact=(), options=
 
 def test_detections_and_a_feature_map_give_the_predictors_scores(tmp_path):
     check_against_the_predictor(run_of("vctree,sgdet", DETECTIONS), tmp_path, 20, (0, 1, 7, 20))
+
+
+@pytest.mark.parametrize(("count", "room"), [(1, 1), (5, 8)])
+def test_the_function_of_fixed_shapes_gives_the_predictors_scores(tmp_path, count, room):
+    run = run_of("mlp")
+    folder, example = save_model(tmp_path / "run", run), example_of(run, count, np.random.default_rng(0))
+    image = image_of(run, example, exact=True)
+    for name in ("boxes", "labels"):
+        image[name] = np.resize(image[name], (room, *image[name].shape[1:]))
+    result = jax.jit(lambda *arguments: score_image(run, *arguments))(load_variables(folder, run), image)
+    [expected], pairs = predicted(folder, [example]), count * (count - 1)
+    assert result["valid"] and len(result["pairs"]) == room * (room - 1)
+    np.testing.assert_array_equal(result["pairs"][:pairs], expected.pairs)
+    np.testing.assert_allclose(result["probabilities"][:pairs], expected.probabilities, atol=1e-5)
 
 
 def test_padding_does_not_count_as_crowding(tmp_path):

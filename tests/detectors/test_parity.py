@@ -66,17 +66,15 @@ def test_proposals(rcnn, network_run, expected):
 
 def test_detections(rcnn, network_run, expected):
     size, levels = network_run
-    found = rcnn.describe(levels, size, None, detect=True)
+    found = rcnn.detect(levels, size)
     boxes, labels = expected["detections.boxes"], expected["detections.labels"]
-    rows = rows_matching(found.detection_boxes, boxes)
-    assert_close(found.detection_boxes[rows], boxes, PIXELS)
-    assert_close(found.detection_class_boxes[rows], expected["detections.boxes_per_class"], PIXELS)
-    np.testing.assert_array_equal(found.detection_class_boxes[rows, labels], found.detection_boxes[rows])
-    assert_close(found.detection_logits[rows], expected["detections.logits"], OWN_BOXES)
-    assert_close(
-        class_probabilities(found.detection_logits)[rows, labels], expected["detections.scores"], OWN_BOXES
-    )
-    assert_close(found.detection_features[rows], expected["detections.box_features"], OWN_BOXES)
+    rows = rows_matching(found.boxes, boxes)
+    assert_close(found.boxes[rows], boxes, PIXELS)
+    assert_close(found.class_boxes[rows], expected["detections.boxes_per_class"], PIXELS)
+    np.testing.assert_array_equal(found.class_boxes[rows, labels], found.boxes[rows])
+    assert_close(found.logits[rows], expected["detections.logits"], OWN_BOXES)
+    assert_close(class_probabilities(found.logits)[rows, labels], expected["detections.scores"], OWN_BOXES)
+    assert_close(found.features[rows], expected["detections.box_features"], OWN_BOXES)
 
 
 def test_detections_come_back_in_photo_pixels_and_at_least_one_wide(rcnn, case_photo, expected, to_photo):

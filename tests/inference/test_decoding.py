@@ -17,12 +17,12 @@ GRAPH = graph_of([[0, 0, 9, 9]] * 4, [1] * 4)
 
 
 def decoded(variant, probabilities, balance=None, best_balance=None, **fields):
-    statistics = Statistics(COUNTS, *np.zeros((3, 0)))
+    config, statistics = config_of(f"base:{variant}", **fields), Statistics(COUNTS, *np.zeros((3, 0)))
     run = Run(
-        config_of(f"base:{variant}", **fields),
+        config,
         Vocabulary(("a",), ("x", "y", "z")),
         statistics,
-        Inputs("predcls", {}),
+        Inputs(config.task, {}),
         "",
         best_balance,
     )

@@ -175,7 +175,7 @@ def test_without_held_out_images_or_a_posterior_there_is_no_best_balance(copied,
         resolve_balance(run, "auto")
     run, scores = concluded("data", "resample")
     assert (run.best_balance, scores.frontier, Results.read(copied).frontier) == (None, None, None)
-    with pytest.raises(InputError, match="have no frontier"):
+    with pytest.raises(InputError, match="has no frontier"):
         evaluate(copied, frontier=True)
 
 

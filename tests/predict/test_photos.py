@@ -177,7 +177,7 @@ def test_one_prepared_set_serves_each_task_and_only_its_detector_predicts(
             assert predictor(photo, unlabelled, size=(842, 602), threshold=0) == graph
         with pytest.raises(InputError, match="looks at pixels"):
             predictor(objects=objects)
-    with pytest.raises(InputError, match="Name its checkpoint with --detector"):
+    with pytest.raises(InputError, match=r"Name the Faster R-CNN's checkpoint .* with --detector"):
         Predictor(tmp_path)(photo)
 
     manifest = json.loads((tmp_path / "run.json").read_text())
