@@ -27,7 +27,9 @@ def callers_handler():
 
 
 def status_of(run, monkeypatch):
-    monkeypatch.setattr(main, "parse", lambda argv: argparse.Namespace(plugin=[], verb="any", run=run, overrides=[]))
+    monkeypatch.setattr(
+        main, "parse", lambda argv: argparse.Namespace(plugin=[], verb="any", run=run, overrides=[])
+    )
     return main.main([])
 
 

@@ -1,6 +1,7 @@
 """`prepare`: annotations, and features where there are any, into a prepared set."""
 
 import argparse
+import dataclasses
 import logging
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.files.input_guard import refuse_inputs
 from dbiased_jax.formats import detections, repeats
 from dbiased_jax.formats.completion import complete
+from dbiased_jax.formats.readers.base import FORMATS
 from dbiased_jax.formats.summary import summarise
 from dbiased_jax.prepare import writer
 from dbiased_jax.prepare.record_files import FeatureSource
@@ -54,14 +56,16 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(
             "--detector, --short-side and --detections need --photos, without --features or --no-features."
         )
-    is_generic = arguments.format in ("graphs", "coco")
-    out = arguments.out or Path("data", arguments.source.resolve().stem if is_generic else arguments.format)
+    is_general = FORMATS[arguments.format].is_general
+    out = arguments.out or Path("data", arguments.source.resolve().stem if is_general else arguments.format)
     if (out / store.MANIFEST).exists():  # Any other folder is never replaced.
         refuse_inputs([out], path_checks.inputs_of(arguments))
     writer.check_destination(out, arguments.overwrite)
-    as_read = source_options.read(arguments)
+    graph_set = as_read = source_options.read(arguments)
     # Feature files follow the objects as listed, so with them the reader has left repeats alone.
-    graph_set = complete(repeats.merge_fresh_boxes(as_read) if arguments.features and is_generic else as_read)
+    if arguments.features and is_general:
+        graph_set = dataclasses.replace(as_read, graphs=repeats.merge_fresh_boxes(as_read.graphs))
+    graph_set = complete(graph_set)
     source: FeatureSource | None = None
     if extracts:
         source = _photo_features(arguments, graph_set)

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
-from PIL import Image, ImageColor, ImageDraw
+from PIL import Image, ImageColor, ImageDraw, PngImagePlugin
 
 from dbiased_jax.core import boxes
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import SceneGraph, Vocabulary
 from dbiased_jax.drawing import fonts
 from dbiased_jax.drawing.fonts import Label, Rectangle
@@ -19,6 +20,7 @@ from dbiased_jax.drawing.label_placement import place_tags
 from dbiased_jax.metrics.ranking import ListRanker, best_first, scores_or_ones
 from dbiased_jax.photos import Photo, checked_size
 
+_MARK = "dbiased-jax"
 MAX_OBJECTS = 60
 MAX_RELATIONS = 60
 """Nobody can read more. A larger graph shows its best, and says so."""
@@ -66,11 +68,19 @@ class Composition:
 
 def draw(graph: SceneGraph, vocabulary: Vocabulary, photo: Photo | None, path: Path) -> None:
     """Writes a PNG. Boxes refer to `graph.size`, or without one to the photo's own size."""
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if _MARK.encode() not in file.read(256):
+                raise InputError(
+                    f"{path} is no drawing of ours, and would be lost. Move it, or choose another name."
+                )
+    mark = PngImagePlugin.PngInfo()
+    mark.add_text("Software", _MARK)
     if photo is not None:
         size = checked_size(photo)
         graph = dataclasses.replace(graph, size=graph.size or size)
     # The lowest compression is several times as quick as the default, and photos gain little from more.
-    _paint(compose(graph, vocabulary), photo).save(path, "PNG", compress_level=1)
+    _paint(compose(graph, vocabulary), photo).save(path, "PNG", compress_level=1, pnginfo=mark)
 
 
 def compose(graph: SceneGraph, vocabulary: Vocabulary) -> Composition:

@@ -89,7 +89,7 @@ def find(source: Path, *patterns: str, unless: str | None = None) -> list[Path]:
 def require(source: Path, *patterns: str, unless: str | None = None) -> list[Path]:
     if found := find(source, *patterns, unless=unless):
         return found
-    raise InputError(f"{source}: holds no {' or '.join(patterns)}. Check the folder and --format.")
+    raise InputError(f"{source}: holds no {' or '.join(patterns)}. Name the file itself, or check --format.")
 
 
 def walk(root: Path, skip_hidden_folders: bool = False) -> Iterator[PurePosixPath]:

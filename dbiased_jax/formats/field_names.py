@@ -21,13 +21,13 @@ _OPTIONAL: dict[str, tuple[str, Callable[[Any], bool]]] = {
     ),
     "score": (
         "(det|detection|obj|object|box|label|class|cls|rel|relation|pred|predicate|triplet|confidence)?"
-        "(scores?|conf|confidence|probs?|probability|likelihood|certainty)",
+        "(scores?|conf|confidence|probs?|probability|likelihood|certainty|logits?|p)",
         _is_number,
     ),
     "width": ("(im|img|image)?(w|width)", _is_number),
     "height": ("(im|img|image)?(h|height)", _is_number),
     "split": (
-        "(data|dataset)?(split|set|subset|partition|fold|phase)(name)?",
+        "(data|dataset)?(split|set|subset|partition|fold|phase|mode|stage)(name)?",
         lambda value: str(value).strip().lower() in names.SPLIT_NAMES,
     ),
     "photo": ("foto|photo(path|file|name)", lambda value: isinstance(value, str)),

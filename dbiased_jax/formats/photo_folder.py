@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import functools
+import hashlib
+import itertools
 import logging
 import os
 from pathlib import Path, PurePosixPath
@@ -77,7 +79,25 @@ class PhotoFolder:
             raise InputError(f"--photos {self.root}: holds none of the photos, such as {missing[0]!r}.")
         if missing:
             logger.warning("%s lacks %d of the photos, such as %r.", self.root, len(missing), missing[0])
-        return dataclasses.replace(graph_set, graphs=graphs)
+        return dataclasses.replace(graph_set, graphs=self._sharing_copies(graphs))
+
+    def _sharing_copies(self, graphs: list[SceneGraph]) -> list[SceneGraph]:
+        """Unsplit images whose files are equal name one photo, so that a cut keeps them together."""
+        by_length, first_copies = collections.defaultdict(list), dict[bytes, str]()
+        for name in sorted({graph.photo or graph.id for graph in graphs if graph.split is None}):
+            if os.path.isfile(self.root / name):  # noqa: PTH113
+                by_length[(self.root / name).stat().st_size].append(name)
+        originals = {
+            name: first_copies.setdefault(hashlib.sha256((self.root / name).read_bytes()).digest(), name)
+            for name in itertools.chain(*(alike for alike in by_length.values() if len(alike) > 1))
+        }
+        copies = {name: original for name, original in originals.items() if name != original}
+        return [
+            dataclasses.replace(graph, photo=copies[name])
+            if (name := graph.photo or graph.id) in copies
+            else graph
+            for graph in graphs
+        ]
 
     def _contradiction(self, graph: SceneGraph, path: str) -> str:
         size, other_way = (

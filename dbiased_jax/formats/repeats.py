@@ -6,7 +6,7 @@ import logging
 import numpy as np
 from jaxtyping import Int32, Int64
 
-from dbiased_jax.core.graphs import GraphSet, SceneGraph
+from dbiased_jax.core.graphs import SceneGraph
 
 logger = logging.getLogger(__name__)
 
@@ -51,16 +51,17 @@ def merge(graph: SceneGraph) -> SceneGraph:
     )
 
 
-def merge_fresh_boxes(graph_set: GraphSet) -> GraphSet:
-    """Training would take the copies of two related objects for an unrelated pair."""
-    graphs = [merge(graph) if _has_fresh_boxes(graph) else graph for graph in graph_set.graphs]
-    changed = sum(new is not old for new, old in zip(graphs, graph_set.graphs, strict=True))
-    if changed <= _LEAST_SHARE * sum(len(graph.relations) > 1 for graph in graphs):
-        return graph_set
+def merge_fresh_boxes(graphs: list[SceneGraph]) -> list[SceneGraph]:
+    """A model would take the copies of two related objects for an unrelated pair, or relate two copies."""
+    merged = [merge(graph) if _may_have_fresh_boxes(graph) else graph for graph in graphs]
+    changed = sum(new is not old for new, old in zip(merged, graphs, strict=True))
+    if changed <= _LEAST_SHARE * sum(len(graph.relations) != 1 and len(graph.boxes) > 2 for graph in graphs):
+        return graphs
     logger.info("In %d of the images, objects of equal label and box are taken as one.", changed)
-    return dataclasses.replace(graph_set, graphs=graphs)
+    return merged
 
 
-def _has_fresh_boxes(graph: SceneGraph) -> bool:
+def _may_have_fresh_boxes(graph: SceneGraph) -> bool:
+    """No two relations share an end. That holds too where only the objects have been read."""
     ends = graph.relations[:, :2].ravel().tolist()
-    return len(graph.relations) > 1 and len(set(ends)) == len(ends)
+    return len(graph.relations) != 1 and len(set(ends)) == len(ends)

@@ -26,6 +26,7 @@ COLUMNS = ("subject", "object", "predicate")
 _ORDER_HINT = (
     'The order is subject, object, predicate, unless a "columns" list beside "triplets" states another.'
 )
+_VG150_TRIPLETS = 5971
 _Row = tuple[Id, Id, Id]
 
 
@@ -42,7 +43,7 @@ def read(
     `on_unknown` is for a vocabulary that was only collected from some graphs. Its ids mean nothing to a
     file, so ids are then refused. A triplet is left out if a name of it is given no id of the vocabulary.
     """
-    table = _load(path)
+    table = _load(path, vocabulary)
     columns = [column.strip().lower() for column in table.columns]
     if sorted(columns) != sorted(COLUMNS):
         raise InputError(f"{path}, columns: {list(table.columns)}. Name {', '.join(COLUMNS)}, in any order.")
@@ -66,13 +67,20 @@ def read(
     return ids
 
 
-def _load(path: Path) -> _Table:
+def _load(path: Path, vocabulary: Vocabulary) -> _Table:
     if path.is_file() and torch_file.is_torch_file(path):
         ids = torch_file.read_tensor(path)
         if ids.shape[1:] != (3,) or ids.dtype.kind not in "iu":
             raise InputError(
                 f"{path}: holds a {ids.dtype} tensor of shape {ids.shape}. "
                 "Save whole numbers in three columns: subject, object, predicate."
+            )
+        sorted_sizes = [len(n) for n in (vocabulary.objects, vocabulary.predicates) if list(n) == sorted(n)]
+        if len(ids) == _VG150_TRIPLETS and sorted_sizes != [150, 50]:
+            raise InputError(
+                f"{path} is VG150's list, and its ids need VG150's 150 classes and 50 predicates in their "
+                "own order. Use it only on that set, with the --vocabulary that `convert --save-vocabulary` "
+                "writes."
             )
         return _Table(ids.tolist())
     content: list[_Row] | _Table = typed_json.load(path, list[_Row] | _Table)  # type: ignore[arg-type]

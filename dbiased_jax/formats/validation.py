@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float32, Int64
 from numpy.typing import ArrayLike
 
-from dbiased_jax.core.boxes import are_fractions
+from dbiased_jax.core.boxes import are_fractions, lie_outside
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, SceneGraph, Vocabulary
 from dbiased_jax.files.faults import MAX_FAULTS, Faults
@@ -147,6 +147,20 @@ def refuse_fractions(graphs: list[SceneGraph], source: Path | str) -> None:
         raise InputError(
             f"{source}, image {suspects[0].id!r}{others}: no box reaches past pixel 1, so the coordinates "
             "seem to be fractions of the image. Multiply them by its width and height."
+        )
+
+
+def lies_mostly_outside(graph: SceneGraph, size: tuple[int, int]) -> bool:
+    return 2 * int(lie_outside(graph.boxes, size).sum()) > len(graph.boxes)
+
+
+def refuse_other_scale(graphs: list[SceneGraph], source: Path) -> None:
+    """Published sets have the odd image whose boxes miss it. Where many do, the sizes are wrong."""
+    astray = [graph for graph in graphs if graph.size and lies_mostly_outside(graph, graph.size)]
+    if len(astray) > max(1, len(graphs) / 20):
+        raise InputError(
+            f"{source}, image {astray[0].id!r} and {len(astray) - 1:,} more: most boxes lie wholly outside "
+            "the image. Give the width and height that the boxes refer to."
         )
 
 

@@ -16,6 +16,7 @@ from dbiased_jax.core.graphs import Protocol, SceneGraph, Vocabulary
 from dbiased_jax.formats import graph_lines, readers, triplet_file
 from dbiased_jax.formats.names import key
 from dbiased_jax.formats.options import ReadOptions
+from dbiased_jax.formats.validation import lies_mostly_outside
 from dbiased_jax.metrics.image_ids import OTHER_FOLDER, PhotoIndex
 from dbiased_jax.metrics.input_checks import UNKNOWN
 from dbiased_jax.metrics.scorer import Scorer
@@ -37,7 +38,7 @@ def score_files(
     zero_shot: Path | None = None,
 ) -> Scores:
     """The truth is held in memory; the predictions are streamed, and may come in any order."""
-    annotations = readers.read(truth, options=ReadOptions(vocabulary=vocabulary))
+    annotations = readers.read(truth, options=ReadOptions(vocabulary=vocabulary, merge_fresh_boxes=True))
     names = annotations.vocabulary
     split, graphs = _choose_split(truth, annotations.graphs, split)
     if not any(len(graph.relations) for graph in graphs):
@@ -47,7 +48,7 @@ def score_files(
             f'{truth}, image {cut!r}: a prediction that was cut for reading ("cut": true). The annotations '
             "come first. If this line has been corrected by hand, remove the field."
         )
-    seen_triplets, tail = _training_facts(seen, names) if seen else (None, None)
+    seen_triplets, tail = _training_facts(seen, names, graphs) if seen else (None, None)
     listed = _listed_triplets(zero_shot, names, is_declared=bool(vocabulary)) if zero_shot else None
     scorer = Scorer(
         names,
@@ -137,8 +138,13 @@ def _choose_split(
     path: Path, graphs: list[SceneGraph], split: str | None
 ) -> tuple[str | None, list[SceneGraph]]:
     present = {graph.split for graph in graphs}
-    if split == ALL_SPLITS or present == {None}:
+    if split == ALL_SPLITS or (present == {None} and split is None):
         return split, graphs
+    if present == {None}:
+        raise InputError(
+            f"{path}: states no splits. For the images that `prepare` puts in {split}, score against the "
+            f"output of `dbiased convert --split {split}`. If the whole file is that split, omit --split."
+        )
     if split is None:
         # Training images in the average would raise every figure.
         split = next(iter(present)) if len(present) == 1 else "test"
@@ -157,13 +163,21 @@ def _refuse_other_size(path: Path, prediction: SceneGraph, truth: SceneGraph) ->
             f"{path}, image {prediction.id!r}: its size is {prediction.size}, but {truth.size} in the truth. "
             "Scale the boxes to the truth's size, or leave out width and height if they already fit it."
         )
+    size = prediction.size or truth.size
+    if size and lies_mostly_outside(prediction, size) and not lies_mostly_outside(truth, size):
+        raise InputError(
+            f"{path}, image {prediction.id!r}: most of its boxes lie wholly outside the image's "
+            f"{size[0]} × {size[1]} pixels. Scale them to that size."
+        )
 
 
 def _listed_triplets(path: Path, vocabulary: Vocabulary, is_declared: bool) -> np.ndarray:
     return triplet_file.read(path, vocabulary, None if is_declared else _UnknownNames(path, vocabulary).id_of)
 
 
-def _training_facts(path: Path, vocabulary: Vocabulary) -> tuple[np.ndarray, np.ndarray]:
+def _training_facts(
+    path: Path, vocabulary: Vocabulary, scored: list[SceneGraph]
+) -> tuple[np.ndarray, np.ndarray]:
     """The class triplets that training saw, and the tail mask."""
     unknown_names = _UnknownNames(path, vocabulary)
     sizes = {"object": len(vocabulary.objects), "predicate": len(vocabulary.predicates)}
@@ -177,6 +191,12 @@ def _training_facts(path: Path, vocabulary: Vocabulary) -> tuple[np.ndarray, np.
     graphs = list(graph_lines.stream(path, vocabulary, further_id))
     if len({graph.split for graph in graphs}) > 1:
         graphs = [graph for graph in graphs if graph.split in ("train", None)]
+    held_out = {(graph.id, graph.boxes[:1].tobytes()) for graph in scored if graph.split in ("val", "test")}
+    if both := next((each.id for each in graphs if (each.id, each.boxes[:1].tobytes()) in held_out), None):
+        raise InputError(
+            f"{path}: holds images that are being scored, such as {both!r}. "
+            "Give --seen only the training images, as `dbiased convert --split train` writes them."
+        )
     rows = [
         np.column_stack([graph.labels[graph.relations[:, :2]], graph.relations[:, 2]]) for graph in graphs
     ]

@@ -102,7 +102,8 @@ def _objects_look_right(graph: SceneGraph | PairScores, vocabulary: Vocabulary) 
     return (
         is_within(graph.labels, 1, len(vocabulary.objects))
         and is_within(graph.boxes, -MAX_SIDE, MAX_SIDE)
-        and is_within(np.subtract(graph.boxes[:, 2:], graph.boxes[:, :2], dtype=np.float32), 0, np.inf)
+        # Both ends are included, so a detector's box may end up to a pixel before its start.
+        and is_within(np.subtract(graph.boxes[:, 2:], graph.boxes[:, :2], dtype=np.float32), -1, np.inf)
     )
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,7 +16,7 @@ from dbiased_jax.formats.run_manifest import MANIFEST
 from dbiased_jax.metrics.example_images import ExampleImage, from_array, to_array
 from dbiased_jax.metrics.frontier import Frontier
 from dbiased_jax.metrics.outcomes import Outcomes
-from dbiased_jax.metrics.scores import Scores
+from dbiased_jax.metrics.scores import Scores, describe_inputs
 
 OUTCOMES = "outcomes.npz"
 METRICS = "metrics.json"
@@ -33,6 +33,7 @@ class _Identity(msgspec.Struct):
     config: dict[str, Any]
     data_fingerprint: str
     found: tuple[str, ...] = ()
+    inputs: dict[str, Any] = {}
 
 
 class _Training(msgspec.Struct):
@@ -81,6 +82,11 @@ class Results:
         if not cls.is_finished(folder):
             raise InputError(f"{folder} has no {METRICS} and {OUTCOMES} of a finished run. {_REMEDY}")
         scores, training = _read_metrics(folder, Scores), _read_metrics(folder, _Training)
+        if scores.inputs is None and identity.inputs:  # Format 1 states its conditions only in the manifest.
+            data = PureWindowsPath(identity.config["data.path"]).name  # This splits at either slash.
+            scores = dataclasses.replace(
+                scores, data=data, inputs=describe_inputs(identity.inputs["row_shapes"])
+            )
         return cls(
             identity.config,
             identity.data_fingerprint,

@@ -18,7 +18,7 @@ from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.files.faults import Faults
-from dbiased_jax.formats import graph_lines
+from dbiased_jax.formats import graph_lines, repeats
 from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.formats.validation import refuse_fractions
 from dbiased_jax.predict.predictor import Predictor, Request, photo_id
@@ -113,7 +113,8 @@ class InputFiles:
             for graph in graphs:
                 if graph.size and (problem := box_outside(graph, graph.size)):
                     faults.add(f"{path}, image {graph.id!r}", problem)
-        return graphs
+        # Feature files have a row for each object as it is listed.
+        return graphs if self._features_folder or ignores_labels else repeats.merge_fresh_boxes(graphs)
 
     def _photo_of(self, graph: SceneGraph) -> Path | None:
         if self._photos is None:

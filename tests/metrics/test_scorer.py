@@ -140,7 +140,6 @@ def test_memory_does_not_grow_with_the_images():
         (TRUTH, dataclasses.replace(DENSE, probabilities=[[1] * 5]), "5 columns; expected 6"),
         (TRUTH, dataclasses.replace(DENSE, probabilities=[[np.nan] * 6]), "finite"),
         (TRUTH, dataclasses.replace(DENSE, boxes=[[20, 20, 5, 5]] * 2), "inverted"),
-        (TRUTH, dataclasses.replace(DENSE, boxes=[[20, 20, 19.5, 30]] * 2), "inverted"),  # As in a file.
         (TRUTH, dataclasses.replace(DENSE, object_scores=[1, np.inf]), "score of object 1"),
         (TRUTH, graph(BOXES, [1, 0], [[0, 1, UNKNOWN]]), "predicted graph, labels.1.: 0 is out"),
         (graph(BOXES, [1, UNKNOWN]), None, "annotated graph, labels.1.: -1 is out"),

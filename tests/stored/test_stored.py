@@ -83,7 +83,8 @@ def test_the_results_are_read_and_reported(format_1, capsys):
     assert results.scores.metrics == expected
     assert results.outcomes.figures()["Mean"] == pytest.approx(expected["Mean"])
     assert command("report", "default", "finished", "--out", "report") == 0
-    assert f"{expected['Mean']:.1f}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"{expected['Mean']:.1f}" in printed and "no pixels" in printed and results.scores.data == "set"
 
 
 @pytest.mark.parametrize("workdir", MODELS)

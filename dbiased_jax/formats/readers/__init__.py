@@ -11,7 +11,7 @@ from dbiased_jax.formats import relabelling, repeats, vocabulary_file
 from dbiased_jax.formats.options import ReadOptions
 from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.formats.readers.base import FORMATS, Source
-from dbiased_jax.formats.validation import refuse_fractions
+from dbiased_jax.formats.validation import refuse_fractions, refuse_other_scale
 
 DEFAULT = "graphs"
 
@@ -33,10 +33,11 @@ def read(source: Path, format: str = DEFAULT, options: ReadOptions = ReadOptions
         raise InputError(f"{source}: holds no images.")
     refuse_fractions(graph_set.graphs, source)
     if options.merge_fresh_boxes and reader.is_general:
-        graph_set = repeats.merge_fresh_boxes(graph_set)
+        graph_set = dataclasses.replace(graph_set, graphs=repeats.merge_fresh_boxes(graph_set.graphs))
     graph_set = relabelling.narrow(graph_set, options)
     if vocabulary:
         graph_set = relabelling.adopt(graph_set, vocabulary, str(options.vocabulary))
     if photos:
         graph_set = photos.attach(graph_set)
+    refuse_other_scale(graph_set.graphs, source)
     return dataclasses.replace(graph_set, protocol=options.protocol or reader.protocol)
