@@ -81,5 +81,7 @@ def _photo_features(arguments: argparse.Namespace, graph_set: GraphSet) -> Featu
     from dbiased_jax.prepare.photo_features import PhotoFeatures
 
     given = detections.read(arguments.detections, graph_set) if arguments.detections else None
-    detector = load_detector(arguments.detector or "detr", short_side=arguments.short_side)
+    detector = load_detector(
+        arguments.detector or "detr", wanted=graph_set.vocabulary.objects, short_side=arguments.short_side
+    )
     return PhotoFeatures(detector, arguments.photos, graph_set, given)

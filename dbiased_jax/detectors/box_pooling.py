@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, Real
 
 from dbiased_jax.backbones.maps import cell_count
 from dbiased_jax.core import boxes as box_ops
@@ -22,11 +22,11 @@ Size = Int[Array, "2"]
 """Width and height in pixels, before padding."""
 
 
-def in_chunks(function: Callable[[np.ndarray], Any], boxes: Float[np.ndarray, "boxes 4"], chunk: int) -> Any:
-    """Applies a compiled function of `chunk` boxes to any number of them, so that it compiles once."""
-    padded = np.zeros((max(1, math.ceil(len(boxes) / chunk)), chunk, 4), np.float32)
-    padded.reshape(-1, 4)[: len(boxes)] = boxes
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(boxes)], *map(function, padded))
+def in_chunks(function: Callable[[np.ndarray], Any], rows: Real[np.ndarray, "rows width"], chunk: int) -> Any:
+    """Applies a compiled function of `chunk` rows, such as boxes, to any number, so that it compiles once."""
+    padded = np.zeros((max(1, math.ceil(len(rows) / chunk)), chunk, rows.shape[1]), rows.dtype)
+    padded.reshape(-1, rows.shape[1])[: len(rows)] = rows
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *map(function, padded))
 
 
 def box_average(

@@ -58,6 +58,11 @@ class Detector(abc.ABC):
         return False
 
     @classmethod
+    def settings_for(cls, classes: Sequence[str]) -> dict[str, Any]:
+        """The settings that make it look for these names. There are none where its classes are fixed."""
+        return {}
+
+    @classmethod
     @abc.abstractmethod
     def load(cls, source: str | None, settings: Any) -> Self:
         """`source` is None where the user gave only the name of the kind."""
@@ -132,7 +137,7 @@ class Detector(abc.ABC):
 
     def apply(self, method: str, *inputs: Any) -> Any:
         """Runs a method of the network, compiled."""
-        return _apply(self.network, method, self.params, *inputs)
+        return run_method(self.network, method, self.params, *inputs)
 
 
 DETECTORS = Registry[type[Detector]]("detector", built_in="dbiased_jax.detectors")
@@ -157,7 +162,8 @@ def sizes_by_short_side(size: Size, short_side: int, stride: int, *, enlarge: bo
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _apply(network: nn.Module, method: str, params: Params, *inputs: Any) -> Any:
+def run_method(network: nn.Module, method: str, params: Params, *inputs: Any) -> Any:
+    """Compiled, and at full precision."""
     # Accelerators round products by default, and stored features should not depend on the device.
     with jax.default_matmul_precision("highest"):
         return network.apply({"params": params}, *inputs, method=method)
@@ -165,7 +171,7 @@ def _apply(network: nn.Module, method: str, params: Params, *inputs: Any) -> Any
 
 @functools.partial(jax.jit, static_argnums=0)
 def _apply_and_unbatch(network: nn.Module, params: Params, pixels: jax.Array, sizes: jax.Array) -> list[Any]:
-    leaves, structure = jax.tree.flatten(_apply(network, "__call__", params, pixels, sizes))
+    leaves, structure = jax.tree.flatten(run_method(network, "__call__", params, pixels, sizes))
     return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
 
 

@@ -1,6 +1,6 @@
 """From what a user names, or a run has recorded, to a detector with its weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,9 +11,12 @@ from dbiased_jax.detectors.detector import DETECTORS, Detector
 DEFAULT = "detr"
 
 
-def load_detector(name: str = DEFAULT, **settings: Any) -> Detector:
-    """`name` is a kind, a hub id, folder or file that one kind recognises, or both as "kind:source"."""
-    return _load(str(name), None, settings)
+def load_detector(name: str = DEFAULT, *, wanted: Sequence[str] | None = None, **settings: Any) -> Detector:
+    """`name` is a kind, a hub id, folder or file that one kind recognises, or both as "kind:source".
+
+    A detector that can find any names looks for the `wanted` ones. The others keep their own classes.
+    """
+    return _load(str(name), None, settings, wanted)
 
 
 def reload_detector(identity: Mapping[str, Any] | None, source: str | None = None) -> Detector:
@@ -45,11 +48,14 @@ def _recognise(source: str) -> str:
     return kinds[0]
 
 
-def _load(name: str, expected_kind: str | None, settings: Mapping[str, Any]) -> Detector:
+def _load(
+    name: str, expected_kind: str | None, settings: Mapping[str, Any], wanted: Sequence[str] | None = None
+) -> Detector:
     kind, _, source = name.partition(":")
     if kind not in DETECTORS:
         kind, source = expected_kind or _recognise(name), name
-    given = {key: value for key, value in settings.items() if value is not None}
+    given = {} if wanted is None else DETECTORS[kind].settings_for(wanted)
+    given |= {key: value for key, value in settings.items() if value is not None}
     try:
         checked = msgspec.convert(given, DETECTORS[kind].Settings)
     except msgspec.ValidationError as error:

@@ -4,12 +4,14 @@ import json
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import yaml
 
 from dbiased_jax.core.errors import InputError
+
+Positive = Annotated[int, msgspec.Meta(gt=0)]
 
 
 class ConfigFile:

@@ -1,20 +1,16 @@
 """DETR from the files that transformers saves."""
 
 import re
-from typing import Annotated, Any
-
-import msgspec
-import safetensors.numpy
+from typing import Any
 
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.pretrained import hub
-from dbiased_jax.pretrained.config_file import ConfigFile
+from dbiased_jax.pretrained.config_file import ConfigFile, Positive
 from dbiased_jax.pretrained.resnet import read_resnet
-from dbiased_jax.pretrained.tensors import Imported, Params, Weights, stack
+from dbiased_jax.pretrained.tensors import Imported, Params, Weights, read_safetensors, stack
 
-PUBLISHED = "facebook/detr-resnet-50"
+PUBLISHED = hub.DETR
 
-_Positive = Annotated[int, msgspec.Meta(gt=0)]
 _LAYER_SIZES = {"layers": 6, "attention_heads": 8, "ffn_dim": 2048}
 _SUPPORTED = {
     "model_type": "detr",
@@ -27,9 +23,6 @@ _SUPPORTED = {
     "backbone_config.downsample_in_first_stage": False,
 }
 _SUPPORTED_PIXELS = {
-    "do_rescale": True,
-    "rescale_factor": 1 / 255,
-    "do_normalize": True,
     "image_mean": [0.485, 0.456, 0.406],
     "image_std": [0.229, 0.224, 0.225],
 }
@@ -53,19 +46,15 @@ def read_detr(source: str) -> tuple[Imported, list[str]]:
     """Also gives the name of each class slot."""
     config = ConfigFile(hub.locate(source, hub.CONFIG))
     _refuse_variants(config)
-    if source != PUBLISHED and (path := hub.locate(source, "preprocessor_config.json")).exists():
-        ConfigFile(path).require(_SUPPORTED_PIXELS)
+    hub.require_pixels(source, _SUPPORTED_PIXELS)
     path = hub.locate(source, hub.WEIGHTS)
-    try:
-        tensors = safetensors.numpy.load_file(path)
-    except (OSError, TypeError, safetensors.SafetensorError) as error:
-        raise InputError(f"Cannot read DETR's weights from {path}: {error}.") from error
+    tensors = read_safetensors(path, "DETR")
     weights = Weights({_renamed(name): values for name, values in tensors.items()}, path, "DETR")
 
     name = "model.backbone.conv_encoder.model"
     early = config.get("backbone_config.downsample_in_bottleneck", bool, False)
     body, body_params = read_resnet(weights, stem=name, body=name, epsilon=1e-5, stride_in_1x1=early)
-    width, queries = config.get("d_model", _Positive, 256), config.get("num_queries", _Positive, 100)
+    width, queries = config.get("d_model", Positive, 256), config.get("num_queries", Positive, 100)
     labels = _labels(config, weights)
     sizes = {"backbone": body, "class_slots": len(labels), "width": width, "queries": queries}
     params = {
@@ -78,7 +67,7 @@ def read_detr(source: str) -> tuple[Imported, list[str]]:
     for index, outputs in enumerate((width, width, 4)):
         params[f"box_{index}"] = weights.dense(f"bbox_predictor.layers.{index}", width, outputs)
     for side in ("encoder", "decoder"):
-        count, heads, hidden = (config.get(f"{side}_{key}", _Positive, n) for key, n in _LAYER_SIZES.items())
+        count, heads, hidden = (config.get(f"{side}_{key}", Positive, n) for key, n in _LAYER_SIZES.items())
         sizes |= {f"{side}_layers": count, f"{side}_heads": heads, f"{side}_hidden_width": hidden}
         params[side] = stack([_layer(weights, side, index, width, heads, hidden) for index in range(count)])
     return Imported(sizes, params, weights.digest()), labels

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import safetensors
 from jaxtyping import Float32
 
 from dbiased_jax.core.errors import InputError
@@ -94,6 +95,18 @@ class Weights:
 
     def _conv_kernel(self, name: str, inputs: int, outputs: int, window: int) -> Float32[np.ndarray, "..."]:
         return self.tensor(f"{name}.weight", outputs, inputs, window, window).transpose(2, 3, 1, 0)
+
+
+def read_safetensors(path: Path, network: str, prefix: str | tuple[str, ...] = "") -> dict[str, np.ndarray]:
+    """The tensors whose names have the prefix. The others take no memory."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names if name.startswith(prefix)}
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"Cannot read {network}'s weights from {path}: {error}. Copy or download the file again."
+        ) from error
 
 
 def stack(layers: Sequence[Params]) -> Params:

@@ -1,0 +1,38 @@
+"""From names to the vectors with which OWL-ViT compares what it sees."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from dbiased_jax.detectors.box_pooling import in_chunks
+from dbiased_jax.detectors.detector import run_method
+from dbiased_jax.detectors.owl_network import OwlText
+from dbiased_jax.pretrained.clip_tokenizer import ClipTokenizer
+from dbiased_jax.pretrained.owl import PUBLISHED, read_text
+
+PROMPTS = ("{}", "a {}", "a photo of a {}")
+_CHUNK = 24
+
+
+class NameVectors(NamedTuple):
+    vectors: Float[np.ndarray, "names text_width"]
+    digest: str
+    """Of the text tower's weights."""
+
+
+def name_vectors(
+    names: Sequence[str], source: str = PUBLISHED, prompts: Sequence[str] = PROMPTS
+) -> NameVectors:
+    """The mean direction of each name's prompts. The text tower is read for this call, and then let go."""
+    sizes, params, digest = read_text(source)
+    network = OwlText(**sizes)
+    texts = [prompt.format(name.replace("_", " ")) for name in names for prompt in prompts]
+    ids = ClipTokenizer(source, network.vocabulary_size).ids(texts, network.length)
+    encode = functools.partial(run_method, network, "__call__", jax.device_put(params))
+    vectors = in_chunks(encode, ids, _CHUNK)
+    sums = vectors.reshape(len(names), len(prompts), network.text_width).sum(axis=1)
+    return NameVectors(sums / np.linalg.norm(sums, axis=1, keepdims=True), digest)
