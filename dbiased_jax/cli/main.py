@@ -25,7 +25,8 @@ VERBS = {
     "predict": "photos, folders or graph lines in; graph lines out",
     "score": "score any model's graph lines against the truth",
     "sweep": "train a table's runs, over seeds; the same command resumes",
-    "convert": "turn annotations of any format into graph lines",
+    "convert": "turn annotations of any format into graph lines or Label Studio tasks",
+    "draw": "draw graph lines or other annotations on their photos",
     "report": "compare runs: one HTML page, and Markdown, CSV and LaTeX tables",
     "export": "write a compact model, and an artifact that runs without this package",
 }

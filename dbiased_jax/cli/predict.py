@@ -5,11 +5,8 @@ import itertools
 import logging
 from pathlib import Path
 
-import msgspec
-
-from dbiased_jax.cli import score_options
+from dbiased_jax.cli import output_options, score_options
 from dbiased_jax.files.input_guard import refuse_inputs
-from dbiased_jax.files.output import open_output
 from dbiased_jax.predict.graph_selection import READABLE, SCORABLE
 from dbiased_jax.runtime.progress import progress_bar
 
@@ -27,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workdir", type=Path, metavar="RUN", help="a run or export; default: the bundled model"
     )
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
+    output_options.add_arguments(parser)
     parser.add_argument("--draw", type=Path, metavar="DIR", help="also write a picture of each graph")
     parser.add_argument("--overwrite", action="store_true", help="replace existing results")
     score_options.add_balance(parser)
@@ -41,10 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dbiased_jax.predict.input_files import InputFiles, drawing_paths, listing
+    from dbiased_jax.predict.input_files import InputFiles, listing
     from dbiased_jax.predict.predictor import Predictor
 
-    with open_output(arguments.out, arguments.overwrite) as file:
+    with output_options.open_writer(arguments) as write:
         predictor = Predictor(
             arguments.workdir,
             detector=arguments.detector,
@@ -52,11 +49,11 @@ def run(arguments: argparse.Namespace) -> int:
             min_score=arguments.min_score,
         )
         inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features)
-        photo_paths = [job.photo for job in inputs.jobs if job.photo]
-        drawings = drawing_paths(inputs.ids, arguments.draw, arguments.overwrite) if arguments.draw else {}
+        photo_paths = inputs.photo_paths()
+        drawings = inputs.drawings(arguments.draw, arguments.overwrite)
         refuse_inputs(
             filter(None, [arguments.out, *drawings.values()]),
-            itertools.chain(photo_paths, predictor.files(), arguments.inputs),
+            itertools.chain(photo_paths.values(), predictor.files(), arguments.inputs),
         )
         if drawings:
             arguments.draw.mkdir(parents=True, exist_ok=True)
@@ -64,8 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
             "Predicting", len(inputs.jobs), "image", inputs.requests(drawings), leave=False
         )
         options = {"full": arguments.full, "top_k": arguments.top_k, "threshold": arguments.threshold}
-        for line in predictor.stream(requests, **options):
-            file.write(msgspec.json.encode(line).decode() + "\n")
+        write(predictor.stream(requests, **options), predictor.vocabulary, photo_paths)
 
     if left_out := predictor.finder.left_out:
         logger.warning("Left out, as the model does not know these classes: %s.", listing(left_out))

@@ -11,12 +11,21 @@ from dbiased_jax.formats import splitting
 
 THREE_WAY_SHARES = (0.7, 0.1, 0.2)
 VALIDATION_SHARES = (0.9, 0.1)
+MAX_CLASSES, MAX_PREDICATES = 20_000, 5_000
+"""Statistics and weights grow with their product. Only free text has more names."""
 
 
 def complete(graph_set: GraphSet) -> GraphSet:
     """Every graph of the result has a size, a split, and boxes inside the image."""
     if not any(len(graph.relations) for graph in graph_set.graphs):
         raise InputError("no image has a relation, so there is nothing to learn from. Check the annotations.")
+    classes, predicates = len(graph_set.vocabulary.objects), len(graph_set.vocabulary.predicates)
+    if classes > MAX_CLASSES or predicates > MAX_PREDICATES:
+        raise InputError(
+            f"the source has {classes:,} classes and {predicates:,} predicates; a set to train on may have "
+            f"{MAX_CLASSES:,} and {MAX_PREDICATES:,}. Keep the commonest, as with --keep-classes 150 "
+            "--keep-predicates 50, or your own with --vocabulary FILE --drop-unknown."
+        )
     return clip_boxes(_with_sizes(_with_splits(graph_set)))
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -200,8 +200,12 @@ def to_record(graph: SceneGraph, vocabulary: Vocabulary) -> dict[str, Any]:
 
 
 def write(graphs: Iterable[SceneGraph], vocabulary: Vocabulary, file: TextIO) -> None:
-    for graph in graphs:
-        file.write(msgspec.json.encode(to_record(graph, vocabulary)).decode() + "\n")
+    write_records((to_record(graph, vocabulary) for graph in graphs), file)
+
+
+def write_records(records: Iterable[Mapping[str, Any]], file: TextIO) -> None:
+    for record in records:
+        file.write(msgspec.json.encode(record).decode() + "\n")
 
 
 @dataclasses.dataclass

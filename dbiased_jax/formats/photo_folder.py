@@ -14,7 +14,7 @@ from dbiased_jax.core.graphs import GraphSet, SceneGraph
 from dbiased_jax.files.faults import Faults
 from dbiased_jax.files.text_files import walk
 from dbiased_jax.formats import names
-from dbiased_jax.photos import is_photo, upright_size
+from dbiased_jax.photos import Photo, is_photo, load, upright_size
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +41,11 @@ class PhotoFolder:
         if len(candidates) > 1 and split:
             candidates = [path for path in candidates if _lies_in_split(path, split)] or candidates
         if len(candidates) > 1:
+            # "home/photos/park/17.jpg" is "park/17.jpg" rather than "17.jpg".
+            depth = max(len(path.parts) for path in candidates)
+            if depth <= len(wanted.parts):
+                candidates = [path for path in candidates if len(path.parts) == depth]
+        if len(candidates) > 1:
             raise InputError(
                 f"--photos {self.root}: image {name!r} could be {candidates[0]} or {candidates[1]}. "
                 "Name a narrower folder, or remove one of the two."
@@ -59,8 +64,7 @@ class PhotoFolder:
         with Faults() as faults:
             for graph in graph_set.graphs:
                 try:
-                    path = self.find(graph.photo or graph.id, graph.split)
-                    size = self.size(path, ignore_exif=graph.ignore_exif) if path else None
+                    path = self._fitting_photo(graph)
                 except InputError as error:
                     faults.add(f"image {graph.id!r}", str(error))
                     continue
@@ -68,18 +72,26 @@ class PhotoFolder:
                     missing.append(graph.photo or graph.id)
                     graphs.append(graph)
                     continue
-                if graph.size and size and not is_resized_copy(size, graph.size):
-                    faults.add(f"image {graph.id!r}", self._contradiction(graph, path))
-                graphs.append(
-                    dataclasses.replace(
-                        graph, photo=None if path == graph.id else path, size=graph.size or size
-                    )
-                )
+                size = graph.size or self.size(path, ignore_exif=graph.ignore_exif)
+                graphs.append(dataclasses.replace(graph, photo=None if path == graph.id else path, size=size))
         if len(missing) == len(graphs):
             raise InputError(f"--photos {self.root}: holds none of the photos, such as {missing[0]!r}.")
         if missing:
             logger.warning("%s lacks %d of the photos, such as %r.", self.root, len(missing), missing[0])
         return dataclasses.replace(graph_set, graphs=self._sharing_copies(graphs))
+
+    def load(self, graph: SceneGraph) -> Photo:
+        """The pixels that the graph's boxes refer to."""
+        if (path := self._fitting_photo(graph)) is None:
+            raise InputError(f"--photos {self.root} lacks {graph.photo or graph.id!r}.")
+        return load(self.root / path, graph.ignore_exif)
+
+    def _fitting_photo(self, graph: SceneGraph) -> str | None:
+        path = self.find(graph.photo or graph.id, graph.split)
+        size = self.size(path, ignore_exif=graph.ignore_exif) if path else None
+        if path and graph.size and size and not is_resized_copy(size, graph.size):
+            raise InputError(self._contradiction(graph, path))
+        return path
 
     def _sharing_copies(self, graphs: list[SceneGraph]) -> list[SceneGraph]:
         """Unsplit images whose files are equal name one photo, so that a cut keeps them together."""
@@ -113,9 +125,14 @@ class PhotoFolder:
         return f"{self.root / path} is {size}, but the stated size is {graph.size}. {remedy}"
 
     @functools.cached_property
+    def paths(self) -> list[PurePosixPath]:
+        """Of all photos, below the root."""
+        return list(filter(is_photo, walk(self.root, skip_hidden_folders=True)))
+
+    @functools.cached_property
     def _paths_by_stem(self) -> dict[str, list[PurePosixPath]]:
         paths = collections.defaultdict(list)
-        for path in filter(is_photo, walk(self.root, skip_hidden_folders=True)):
+        for path in self.paths:
             paths[_stem(path)].append(path)
         return paths
 

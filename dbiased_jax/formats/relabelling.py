@@ -68,19 +68,28 @@ def relabel(graph_set: GraphSet, vocabulary: Vocabulary) -> GraphSet:
     )
 
 
-def adopt(graph_set: GraphSet, vocabulary: Vocabulary, where: str) -> GraphSet:
-    """Like `relabel`, but finds names in any spelling, and refuses to lose an annotation."""
-    respelt = {}
+def adopt(graph_set: GraphSet, vocabulary: Vocabulary, where: str, drop_unknown: bool = False) -> GraphSet:
+    """Like `relabel`, but finds names in any spelling, and loses an annotation only if told to."""
+    respelt, lost = {}, collections.Counter[str]()
     with Faults() as faults:
         for field, counts in _counts(graph_set.graphs, graph_set.vocabulary).items():
             listed, known = getattr(graph_set.vocabulary, field), getattr(vocabulary, field)
             respelt[field] = _respelt(listed, known)
             lacking = set(respelt[field]) - set(known)
             for name, count in zip(respelt[field], counts, strict=True):
-                if count and name in lacking:
-                    hint = names.suggestion(name, known)
-                    faults.add(f"{where}, {field}", f"lacks {name!r}, which the source uses. Add it.{hint}")
-    return relabel(dataclasses.replace(graph_set, vocabulary=Vocabulary(**respelt)), vocabulary)
+                if count and name in lacking and drop_unknown:
+                    lost[field] += 1
+                elif count and name in lacking:
+                    remedy = f"Add it, or pass --drop-unknown.{names.suggestion(name, known)}"
+                    faults.add(f"{where}, {field}", f"lacks {name!r}, which the source uses. {remedy}")
+    caveats = graph_set.caveats
+    if lost:
+        caveats += (
+            f"{lost['objects']:,} classes and {lost['predicates']:,} predicates that the vocabulary lacks "
+            "are left out.",
+        )
+    respelt_set = dataclasses.replace(graph_set, vocabulary=Vocabulary(**respelt), caveats=caveats)
+    return relabel(respelt_set, vocabulary)
 
 
 def _respelt(listed: Sequence[str], known: Iterable[str]) -> tuple[str, ...]:

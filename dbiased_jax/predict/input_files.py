@@ -4,7 +4,7 @@ import collections
 import logging
 import mimetypes
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from dbiased_jax.core.regions import Regions
 from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.datasets.records import Example
+from dbiased_jax.drawing.file_names import drawing_paths
 from dbiased_jax.files.faults import Faults
 from dbiased_jax.formats import graph_lines, repeats
 from dbiased_jax.formats.photo_folder import PhotoFolder
@@ -56,6 +57,12 @@ class InputFiles:
                 raise InputError(f"the image {image_id!r} is given twice. Name each input once.")
         given = [job.source for job in self.jobs if job.is_given]
         self._features = FeatureFiles(features, given) if features else None
+
+    def photo_paths(self) -> dict[str, Path]:
+        return {job.source.id: job.photo for job in self.jobs if job.photo}
+
+    def drawings(self, folder: Path | None, overwrite: bool) -> dict[str, Path]:
+        return drawing_paths(self.ids, folder, overwrite) if folder else {}
 
     def requests(self, drawings: Mapping[str, Path]) -> Iterator[Request]:
         """A photo that cannot be read, or does not fit its line, is named and counted in `failures`."""
@@ -141,18 +148,3 @@ def _refuse_other_media(path: Path) -> None:
 
 def listing(counts: collections.Counter[str]) -> str:
     return ", ".join(f"{name} ({count:,})" for name, count in counts.most_common())
-
-
-def drawing_paths(ids: Sequence[str], folder: Path, overwrite: bool) -> dict[str, Path]:
-    """A PNG directly in `folder` for each image. An id never decides more than the file's name."""
-    paths: dict[str, Path] = {}
-    uses: dict[str, int] = {}
-    for image_id in ids:
-        name = PurePosixPath(image_id.replace("\\", "/")).name
-        stem = PurePosixPath(name).stem if photos.is_photo(name) else name
-        stem = "".join(c if c.isalnum() or c in "-_ " else "_" for c in stem)[:60] or "image"
-        uses[stem.casefold()] = use = uses.get(stem.casefold(), 0) + 1
-        paths[image_id] = folder / (f"{stem}.png" if use == 1 else f"{stem}.{use}.png")
-    if not overwrite and (taken := next((path for path in paths.values() if path.exists()), None)):
-        raise InputError(f"{taken} exists. Choose another --draw folder, or pass --overwrite.")
-    return paths

@@ -311,6 +311,101 @@ def custom_prediction(folder):
     return folder
 
 
+def region(id_, label, box, size=(512, 256), **value):
+    x, y, right, bottom = np.divide(box, size * 2) * 100
+    place = {"x": x, "y": y, "width": right - x, "height": bottom - y, "rotation": 0}
+    return {
+        "id": id_,
+        "type": "rectanglelabels",
+        "from_name": "label",
+        "to_name": "image",
+        "original_width": size[0],
+        "original_height": size[1],
+        "value": {**place, "rectanglelabels": [label], **value},
+    }
+
+
+def link(from_id, to_id, *labels, direction="right"):
+    return {"type": "relation", "from_id": from_id, "to_id": to_id, "direction": direction, "labels": labels}
+
+
+def task(address, results, **fields):
+    return {"data": {"image": address}, "annotations": [{"result": results}], **fields}
+
+
+def label_studio(folder):
+    def regions(scene):
+        return [region(id_, *entry) for id_, entry in zip("pqr", scene[0], strict=False)]
+
+    rider = [link("p", "q", "ride"), link("p", "r", "wear"), link("q", "p", "on", direction="left")]
+    tasks = [
+        task("/data/upload/3/1f2e3d4c-a.jpg", regions(RIDER) + rider, id=1, predictions=[4]),
+        task("/data/local-files/?d=b.jpg", [*regions(HAT), link("p", "q", "on")], id=2),
+        task("c.jpg", [], id=3, meta={"dbiased": {"width": 512, "height": 256}}),
+    ]
+    return write_json(folder / "project-3-at-2025-01-31.json", tasks)
+
+
+def sgdet_annotate(folder):
+    def record(name, boxes, labels, pairs, predicates):
+        arrays = {"boxes_1024": boxes, "labels": labels, "relationships": pairs, "predicates": predicates}
+        return {"image-name": name, "width": 512, "height": 256, **arrays}
+
+    output, boxes = folder / "output", VG_ARRAYS["boxes_1024"]
+    rider = record("C:\\pics\\a.jpg", boxes[:3], [1, 2, 4], [[0, 1], [0, 2], [0, 1]], [2, 1, 3])
+    write_json(output / "a.json", rider)
+    write_json(output / "b.json", record("/home/ann/b.jpg", boxes[3:], [4, 3], [[0, 1]], [3]))
+    write_json(output / "c.json", record("c.jpg", [], [], [], []))
+    write_json(output / "labels.json", {"person": 1, "horse": 2, "café table": 3, "帽子": 4})
+    write_json(output / "relationships.json", {"wear": 1, "ride": 2, "on": 3})
+    return output
+
+
+def genome_object(id_, name, box, **fields):
+    x, y, right, bottom = box
+    naming = {"names": name} if isinstance(name, list) else {"name": name}
+    return {"object_id": id_, **naming, "x": x, "y": y, "w": right - x, "h": bottom - y, **fields}
+
+
+def _genome_sizes(folder):
+    write_json(folder / "image_data.json", [{"image_id": i, "width": 512, "height": 256} for i in (3, 1, 2)])
+
+
+def genome_relationships(folder):
+    person, horse, hat, other_hat, table = (
+        genome_object(id_, name if id_ % 2 else [name.title()], box)
+        for id_, (name, box) in enumerate(RIDER[0] + HAT[0])
+    )
+    rows = {1: [(person, "Rides", horse), (person, "wear.", hat), (person, "ON", horse)]}
+    rows |= {2: [(other_hat, "on", table)], 3: []}
+    records = [
+        {
+            "image_id": id_,
+            "relationships": [{"subject": s, "predicate": p, "object": o} for s, p, o in listed],
+        }
+        for id_, listed in rows.items()
+    ]
+    write_json(folder / "relationships.json", records)
+    write_json(folder / "objects.json", [{"image_id": 1, "objects": [person | {"merged_object_ids": [9]}]}])
+    (folder / "relationship_alias.txt").write_text("ride,rides\n")
+    _genome_sizes(folder)
+    return folder
+
+
+def genome_scene_graphs(folder):
+    records = [
+        {
+            "image_id": image_id,
+            "objects": [genome_object(id_, [name], box) for id_, (name, box) in enumerate(objects)],
+            "relationships": [{"subject_id": s, "predicate": p, "object_id": o} for s, p, o in relations],
+        }
+        for image_id, (objects, relations) in enumerate((RIDER, HAT, EMPTY), 1)
+    ]
+    write_json(folder / "scene_graphs.json", records)
+    _genome_sizes(folder)
+    return folder
+
+
 FORMAT_OF = {
     graphs: "graphs",
     vrd: "vrd",
@@ -323,4 +418,8 @@ FORMAT_OF = {
     gqa: "gqa",
     gqa200: "gqa",
     custom_prediction: "custom-prediction",
+    label_studio: "label-studio",
+    sgdet_annotate: "sgdet-annotate",
+    genome_relationships: "visual-genome",
+    genome_scene_graphs: "visual-genome",
 }

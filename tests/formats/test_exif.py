@@ -12,7 +12,7 @@ from dbiased_jax.prepare.photo_features import PhotoFeatures
 from tests.formats import samples
 from tests.formats.samples import FORMAT_OF
 
-UPRIGHT = (samples.graphs, samples.coco_rel_annotations)
+UPRIGHT = (samples.graphs, samples.coco_rel_annotations, samples.label_studio, samples.sgdet_annotate)
 SIDEWAYS_TURN, HALF_TURN = 6, 3
 
 

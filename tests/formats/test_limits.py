@@ -18,7 +18,7 @@ from dbiased_jax.datasets import records
 from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.drawing import picture
 from dbiased_jax.files import array_files, manifests, text_files, typed_json
-from dbiased_jax.formats import detections, graph_lines, readers, validation, word_vectors
+from dbiased_jax.formats import completion, detections, graph_lines, readers, validation, word_vectors
 from dbiased_jax.formats.readers import vg150
 from dbiased_jax.predict.predictor import Predictor
 from tests.formats import samples
@@ -59,6 +59,8 @@ def test_the_docs_state_the_limits():
         SAFE_DEPTH,
         vg150.MAX_IMAGES,
         vg150.MAX_ROWS,
+        completion.MAX_CLASSES,
+        completion.MAX_PREDICATES,
     ]
 
 

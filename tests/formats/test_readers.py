@@ -28,6 +28,10 @@ every_sample = pytest.mark.parametrize("sample", FORMAT_OF)
         (samples.psg, ("1", "2", "3"), "test"),
         (samples.gqa, ("1", "2", "3"), "val"),
         (samples.gqa200, ("1.jpg", "2.jpg", "3.jpg"), "test"),
+        (samples.label_studio, ("a.jpg", "b.jpg", "c.jpg"), None),
+        (samples.sgdet_annotate, ("a.jpg", "b.jpg", "c.jpg"), None),
+        (samples.genome_relationships, ("1", "2", "3"), None),
+        (samples.genome_scene_graphs, ("1", "2", "3"), None),
     ],
 )
 def test_every_format_gives_the_same_scenes(tmp_path, sample, ids, held_out):
@@ -35,7 +39,7 @@ def test_every_format_gives_the_same_scenes(tmp_path, sample, ids, held_out):
 
     assert graph_set.vocabulary == Vocabulary(tuple(samples.CLASSES), tuple(samples.PREDICATES))
     assert contents(graph_set) == {
-        ids[0]: ("train", (512, 256), RIDER),
+        ids[0]: (held_out and "train", (512, 256), RIDER),
         ids[1]: (held_out, (512, 256), HAT),
         ids[2]: (held_out, (512, 256), EMPTY),
     }

@@ -1,5 +1,7 @@
 """The published counts of real annotation files."""
 
+import numpy as np
+
 from dbiased_jax.formats import readers
 from dbiased_jax.formats.completion import complete, count_past_border
 from dbiased_jax.formats.options import ReadOptions
@@ -56,3 +58,21 @@ def test_the_robot_set(shared):
     assert counts(graph_set) == {"train": (490, 490, 4712), "val": (70, 70, 867), "test": (140, 130, 1753)}
     assert vocabulary_sizes(graph_set) == (6, 19)
     assert all((folder / graph.photo).is_file() for graph in graph_set.graphs)
+
+
+def test_sgdet_annotate_agrees_with_the_robot_set(shared):
+    options = ReadOptions(photos=shared / "data/robot")
+    graph_set = readers.read(shared / "data/sgdet-annotate", "sgdet-annotate", options)
+    assert counts(graph_set) == {None: (30, 30, 584)}
+    assert sum(len(graph.boxes) for graph in graph_set.graphs) == 411
+
+    robot = readers.read(options.photos, "coco", options)
+    assert graph_set.vocabulary == robot.vocabulary
+    by_photo = {graph.photo: graph for graph in robot.graphs}
+    for graph in graph_set.graphs:
+        same = by_photo[graph.photo]
+        np.testing.assert_allclose(graph.boxes, same.boxes, rtol=0, atol=2)
+        assert (graph.labels.tolist(), graph.relations.tolist()) == (
+            same.labels.tolist(),
+            same.relations.tolist(),
+        )

@@ -25,6 +25,8 @@ def read(source: Path, format: str = DEFAULT, options: ReadOptions = ReadOptions
         raise InputError(f"--format-setting: {error}. The settings of {format} are: {settings}.") from None
     if not source.exists():
         raise InputError(f"{source}: no such file or folder.")
+    if options.drop_unknown and not options.vocabulary:
+        raise InputError("--drop-unknown needs --vocabulary, with the names to keep.")
     vocabulary = vocabulary_file.read(options.vocabulary) if options.vocabulary else None
     photos = PhotoFolder(options.photos) if options.photos else None
 
@@ -36,8 +38,8 @@ def read(source: Path, format: str = DEFAULT, options: ReadOptions = ReadOptions
         graph_set = dataclasses.replace(graph_set, graphs=repeats.merge_fresh_boxes(graph_set.graphs))
     graph_set = relabelling.narrow(graph_set, options)
     if vocabulary:
-        graph_set = relabelling.adopt(graph_set, vocabulary, str(options.vocabulary))
-    if photos:
+        graph_set = relabelling.adopt(graph_set, vocabulary, str(options.vocabulary), options.drop_unknown)
+    if photos and options.attach_photos:
         graph_set = photos.attach(graph_set)
     refuse_other_scale(graph_set.graphs, source)
     return dataclasses.replace(graph_set, protocol=options.protocol or reader.protocol)
