@@ -22,7 +22,6 @@ from dbiased_jax.pretrained.tensors import Params
 MIN_SCORE = 0.1
 """Low, because the objects of a user's data set are often not COCO's, and get only weak scores."""
 _SAME_CLASS_IOU = 0.7
-_ANY_CLASS_IOU = 0.9
 _BOX_CHUNK = 16
 _RGB_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _RGB_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
@@ -159,9 +158,8 @@ class Detr(Detector):
         return Regions(size, boxes, features=box_pooling.in_chunks(pool, boxes, _BOX_CHUNK))
 
     def detect(self, outputs: DetrOutputs, size: Size) -> Regions:
-        logits, fractions = np.asarray(outputs.logits)[:, self._columns], np.asarray(outputs.boxes)
-        pixels = np.array(size, np.float32)
-        query_boxes = suppression.from_centres(fractions[:, :2] * pixels, fractions[:, 2:] * pixels)
+        logits = np.asarray(outputs.logits)[:, self._columns]
+        query_boxes = suppression.from_fractions(np.asarray(outputs.boxes), size)
         kept = choose_queries(class_probabilities(logits), query_boxes)
         return self.describe(outputs, size, query_boxes[kept])._replace(logits=logits[kept])
 
@@ -170,13 +168,7 @@ def choose_queries(
     probabilities: Float[np.ndarray, "queries classes"], boxes: Boxes
 ) -> Int[np.ndarray, " detections"]:
     """The queries that find an object, best first. Weak queries often repeat a strong one's box."""
-    scores, labels = probabilities[:, 1:].max(axis=1), probabilities[:, 1:].argmax(axis=1)
-    distinct = np.zeros(len(scores), bool)
-    for label in np.unique(labels):
-        rows = np.flatnonzero((labels == label) & (scores >= MIN_SCORE))
-        distinct[rows[suppression.suppress(boxes[rows], scores[rows], _SAME_CLASS_IOU)]] = True
-    rows = np.flatnonzero(distinct)
-    return rows[suppression.suppress(boxes[rows], scores[rows], _ANY_CLASS_IOU, MAX_DETECTIONS)]
+    return suppression.distinct(probabilities[:, 1:], boxes, MIN_SCORE, _SAME_CLASS_IOU, MAX_DETECTIONS)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -1,5 +1,6 @@
 """From what a user names, or a run has recorded, to a detector with its weights."""
 
+import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,10 +20,15 @@ def load_detector(name: str = DEFAULT, *, wanted: Sequence[str] | None = None, *
     return _load(str(name), None, settings, wanted)
 
 
-def reload_detector(identity: Mapping[str, Any] | None, source: str | None = None) -> Detector:
-    """The detector that has a recorded identity, or any without one. `source` says where its weights are."""
+def reload_detector(
+    identity: Mapping[str, Any] | None, source: str | None = None, wanted: Sequence[str] | None = None
+) -> Detector:
+    """The detector that has a recorded identity. `source` says where its weights are.
+
+    Without an identity any detector will do, and it is loaded for the `wanted` names.
+    """
     if not identity:
-        return load_detector(source or DEFAULT)
+        return load_detector(source or DEFAULT, wanted=wanted)
     settings = {key: value for key, value in identity.items() if key not in ("kind", "weights")}
     detector = _load(str(source or ""), identity["kind"], settings)
     if detector.identity != identity:
@@ -59,5 +65,7 @@ def _load(
     try:
         checked = msgspec.convert(given, DETECTORS[kind].Settings)
     except msgspec.ValidationError as error:
-        raise InputError(f"The detector {kind!r} cannot take the settings {given}: {error}.") from error
+        raise InputError(
+            f"The detector {kind!r} cannot take the settings {reprlib.repr(given)}: {error}."
+        ) from error
     return DETECTORS[kind].load(source or None, checked)

@@ -34,7 +34,7 @@ class OwlImage(nn.Module):
         batch, width, patch, grid = len(pixels), self.tower.width, self.patch, self.side // self.patch
         rows, columns = pixels.shape[1] // patch, pixels.shape[2] // patch
         patches = pixels[:, : rows * patch, : columns * patch].reshape(batch, rows, patch, columns, patch, 3)
-        patches = (patches.swapaxes(2, 3) / 255 - np.float32(RGB_MEAN)) / np.float32(RGB_DEVIATION)
+        patches = (patches.swapaxes(2, 3) / 255 - jnp.array(RGB_MEAN)) / jnp.array(RGB_DEVIATION)
         cells = dense("patches", width, self.dtype, use_bias=False)(
             patches.reshape(batch, rows * columns, -1)
         )

@@ -4,7 +4,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from dbiased_jax.core import boxes as box_ops
+from dbiased_jax.core.resizing import Size
 
+_ANY_CLASS_IOU = 0.9
 _MAX_LOG_GROWTH = float(np.log(1000 / 16))
 
 
@@ -13,6 +15,12 @@ def from_centres(
 ) -> Float[np.ndarray, "*batch 4"]:
     """The inverse of `boxes.centres` and `boxes.sizes`."""
     return np.concatenate([centres - sizes / 2, centres + sizes / 2 - 1], axis=-1)
+
+
+def from_fractions(fractions: Float[np.ndarray, "boxes 4"], size: Size) -> Float[np.ndarray, "boxes 4"]:
+    """From centres and sizes that are fractions of the image."""
+    pixels = np.array(size, np.float32)
+    return from_centres(fractions[:, :2] * pixels, fractions[:, 2:] * pixels)
 
 
 def decode(
@@ -44,3 +52,20 @@ def suppress(
             covered = box_ops.iou(boxes[waiting[0]], boxes[waiting[1:]]) > max_iou
         waiting = waiting[1:][~covered]
     return np.array(kept, np.intp)
+
+
+def distinct(
+    class_scores: Float[np.ndarray, "boxes classes"],
+    boxes: Float[np.ndarray, "boxes 4"],
+    min_score: float,
+    same_class_iou: float,
+    limit: int,
+) -> Int[np.ndarray, " kept"]:
+    """Gives each box its best class, and drops weak boxes and repeats, also those under another name."""
+    scores, labels = class_scores.max(axis=1), class_scores.argmax(axis=1)
+    stays = np.zeros(len(scores), bool)
+    for label in np.unique(labels):
+        rows = np.flatnonzero((labels == label) & (scores >= min_score))
+        stays[rows[suppress(boxes[rows], scores[rows], same_class_iou)]] = True
+    rows = np.flatnonzero(stays)
+    return rows[suppress(boxes[rows], scores[rows], _ANY_CLASS_IOU, limit)]

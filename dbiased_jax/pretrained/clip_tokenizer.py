@@ -47,14 +47,14 @@ class ClipTokenizer:
 
 
 def _read_pieces(source: str) -> tuple[Path, dict[str, int], list[Any]]:
-    if path := hub.find(source, "vocab.json"):
+    if not (path := hub.find(source, "vocab.json", "tokenizer.json")):
+        raise InputError(
+            f"{source} has no tokenizer. Add vocab.json and merges.txt from {hub.OWL}, or a tokenizer.json."
+        )
+    if path.name == "vocab.json":
         with text_files.open_text(hub.locate(source, "merges.txt")) as file:
             merges = [line.split() for line in file if line.strip() and not line.startswith("#version")]
         return path, typed_json.load(path, dict[str, int]), merges
-    if not (path := hub.find(source, "tokenizer.json")):
-        raise InputError(
-            f"{source} has no tokenizer. Add vocab.json and merges.txt, or tokenizer.json, from {hub.OWL}."
-        )
     model = ConfigFile(path)
     return path, model.get("model.vocab", dict[str, int], {}), model.get("model.merges", list, [])
 

@@ -7,6 +7,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from dbiased_jax.backbones.vit import RGB_DEVIATION, RGB_MEAN, TowerSizes
+from dbiased_jax.files import torch_file
 from dbiased_jax.pretrained import hub
 from dbiased_jax.pretrained.config_file import ConfigFile, Positive
 from dbiased_jax.pretrained.tensors import Imported, Params, Weights, read_safetensors, stack
@@ -90,8 +91,10 @@ def read_text(source: str = PUBLISHED, dtype: DTypeLike = np.float32) -> Importe
 def _open(source: str, *prefixes: str) -> tuple[ConfigFile, Weights]:
     config = ConfigFile(hub.locate(source, hub.CONFIG))
     config.require(_SUPPORTED)
-    path = hub.locate(source, hub.WEIGHTS)
-    return config, Weights(read_safetensors(path, "OWL-ViT", prefixes), path, "OWL-ViT")
+    path = hub.find(source, hub.WEIGHTS, hub.OLD_WEIGHTS) or hub.locate(source, hub.WEIGHTS)
+    is_old = path.name == hub.OLD_WEIGHTS
+    tensors = torch_file.read_tensors(path) if is_old else read_safetensors(path, "OWL-ViT", prefixes)
+    return config, Weights(tensors, path, "OWL-ViT")
 
 
 def _text_width(config: ConfigFile) -> int:

@@ -1,13 +1,12 @@
 import json
-from pathlib import Path
 
-import huggingface_hub
 import pytest
 from safetensors.numpy import load_file
 
 from dbiased_jax import photos
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.detectors.loading import load_detector
+from dbiased_jax.pretrained import hub
 from tests.conftest import skip_or_fail
 
 
@@ -37,10 +36,9 @@ def rcnn(case, case_side):
     return load_detector(str(case / "model_final.pth"), short_side=case_side)
 
 
-@pytest.fixture(scope="session")
-def detr():
+def load_published(kind, **settings):
     try:
-        return load_detector()
+        return load_detector(kind, **settings)
     except InputError as error:
         if not str(error).startswith("Cannot fetch"):
             raise
@@ -48,5 +46,10 @@ def detr():
 
 
 @pytest.fixture(scope="session")
+def detr():
+    return load_published("detr")
+
+
+@pytest.fixture(scope="session")
 def detr_folder(detr):
-    return Path(huggingface_hub.try_to_load_from_cache("facebook/detr-resnet-50", "config.json")).parent
+    return hub.locate(hub.DETR, hub.CONFIG).parent

@@ -105,7 +105,7 @@ def test_a_variant_that_we_do_not_compute_is_refused(tmp_path, changes, message)
 def test_a_hub_id_is_recognised_by_its_config(tmp_path, monkeypatch):
     folder = shutil.copytree(SAMPLE, tmp_path / "detr")
     (folder / "preprocessor_config.json").write_text("{}")
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, filename: str(folder / filename))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name, revision: str(folder / name))
     assert load_detector("someone/tuned").identity == load_detector(str(SAMPLE)).identity
 
 

@@ -92,7 +92,7 @@ def test_an_unreachable_hub_is_explained(monkeypatch, tmp_path):
 
 
 def test_cached_and_local_detr_need_no_hub(detr, detr_folder, monkeypatch):
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: pytest.fail("asked the hub"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_, **__: pytest.fail("asked the hub"))
     assert load_detector().identity == load_detector(str(detr_folder)).identity == detr.identity
     assert load_detector("facebook/detr-resnet-50").identity == reload_detector(detr.identity).identity
     assert detr.identity == {"kind": "detr", "weights": "67fab1df1c51fbf7", "short_side": 480}
