@@ -88,6 +88,11 @@ def test_results_of_one_id_are_one_region(caplog):
     assert "nor polygons (1)" in caplog.text and "that are no boxes (1)" in caplog.text
 
 
+def test_an_odd_type_loses_nothing_silently(caplog):
+    objects, _ = scene(CUP | {"type": " RectangleLabels"}, link("a", "a", "on") | {"type": "relations"})
+    assert objects == [("cup", [64, 32, 128, 64])] and "Left out" in caplog.text
+
+
 def test_one_annotation_is_chosen(caplog):
     def annotation(label, day, **fields):
         results = [region("a", label, [0, 0, 9, 9]) | {"score": 0.5}]

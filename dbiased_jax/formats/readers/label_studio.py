@@ -26,8 +26,8 @@ from dbiased_jax.photos import is_photo
 logger = logging.getLogger(__name__)
 
 _LAYOUT = Layout(box="its box {}", size="original_width and original_height")
-_SHAPES = ("rectangle", "rectanglelabels", "polygon", "polygonlabels")
-_OTHER_SHAPES = ("ellipse", "brush", "keypoint", "vector", "bitmask", "magicwand", "videorectangle")
+_NOTES = ("choices", "textarea", "rating", "number", "taxonomy", "datetime")
+"""Types of result that mark no place in the photo."""
 
 
 class _Value(msgspec.Struct):
@@ -55,6 +55,10 @@ class _Result(msgspec.Struct):
     to_id: Id | None = None
     direction: Literal["right", "left", "bi"] = "right"
     labels: list[Name] | None = None
+
+    def is_shape(self) -> bool:
+        labelled = self.value.rectanglelabels or self.value.polygonlabels
+        return bool(labelled) or self.type.removesuffix("labels") in ("rectangle", "polygon")
 
 
 class _Annotation(msgspec.Struct):
@@ -199,9 +203,9 @@ class _Builder:
                 regions[f"result[{position}]" if result.id is None else str(result.id)].append(result)
         shapes = {}
         for key, parts in regions.items():
-            if shape := next((part for part in parts if part.type.lower() in _SHAPES), None):
+            if shape := next((part for part in parts if part.is_shape()), None):
                 shapes[key] = shape
-            elif any(part.type.lower().startswith(_OTHER_SHAPES) for part in parts):
+            elif any(part.type not in _NOTES for part in parts):
                 self._omissions.add(task.where, "regions that are neither rectangles nor polygons")
         if not self._validator.admits(task.where, len(shapes)):
             return None
