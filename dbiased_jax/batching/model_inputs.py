@@ -109,7 +109,4 @@ class Inputs:
         unread = [part for part in ("class_boxes", *GIVEN_NAMES) if not self.row_shape(part)]
         absent: dict[str, Any] = dict.fromkeys(unread if self.reads_labels else [*unread, "labels"])
         regions = regions._replace(**absent)
-        if self.reads_detections and self.max_detections and len(regions.boxes) > self.max_detections:
-            best = np.argsort(-regions.best_classes()[1], kind="stable")[: self.max_detections]
-            return regions.take(np.sort(best))
-        return regions
+        return regions.best(self.max_detections) if self.reads_detections else regions

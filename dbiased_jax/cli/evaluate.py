@@ -15,6 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--split", choices=SPLITS, default="test", help="default: test")
     parser.add_argument("--checkpoint", choices=("best", "latest"), help="default: the config's train.keep")
     parser.add_argument("--prior", action="store_true", help="score the frequency prior in the model's place")
+    parser.add_argument(
+        "--on-detections",
+        action="store_true",
+        dest="detected",
+        help="score a PredCls run as SGDet, on the set's detections",
+    )
     score_options.add_balance(parser)
     parser.add_argument("--frontier", action="store_true", help="also trace R against mR over the balance")
     score_options.add_arguments(parser)
@@ -29,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
         trained_on = arguments.workdir / Run.open(arguments.workdir).config.data.path
         refuse_inputs([arguments.json], files_below(trained_on, SET_FILES))
     options = {
-        name: vars(arguments)[name] for name in ("checkpoint", "balance", "frontier", "prior", "zero_shot")
+        name: vars(arguments)[name] for name in ("checkpoint", "balance", "frontier", "prior", "zero_shot", "detected")
     }
     score_options.report(
         arguments, lambda: evaluate(arguments.workdir, arguments.data, arguments.split, **options)

@@ -8,6 +8,9 @@ import numpy as np
 from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.core.regions import Regions
 
+FITTED_DETECTOR = "detector.npz"
+"""In a set, run or export: the weights of a detector that was fitted to the set, which exist nowhere else."""
+
 # The stored name of each part of `Regions`.
 GIVEN_NAMES = {
     "features": "box_features",

@@ -55,6 +55,12 @@ class Regions(NamedTuple):
         }
         return narrowed._replace(chosen_pairs=None, **rows)
 
+    def best(self, limit: int | None) -> "Regions":
+        """The detections of highest score, in their old order."""
+        if not limit or len(self.boxes) <= limit:
+            return self
+        return self.take(np.sort(np.argsort(-self.best_classes()[1], kind="stable")[:limit]))
+
     def with_boxes(self, change: Callable[[np.ndarray], np.ndarray]) -> "Regions":
         """Applies a function to the boxes, and to those for each class."""
         class_boxes = None if self.class_boxes is None else change(self.class_boxes)

@@ -19,6 +19,8 @@ from dbiased_jax.formats import vocabulary_file
 
 DATASET_NAME = "scene_graphs"
 MANIFEST = "prepared.json"
+VERSION = 2
+"""Since version 2, a set may hold a fitted detector. Nothing else differs from version 1."""
 VOCABULARY = "vocabulary.json"
 
 
@@ -77,7 +79,7 @@ class PreparedSet:
                 f"{folder} is not a prepared set. Make one with `dbiased prepare`, and name it with --data."
             )
         self.folder = folder
-        self.description = manifests.read(folder / MANIFEST, SetDescription)
+        self.description = manifests.read(folder / MANIFEST, SetDescription, upgrades=[dict])
         self.vocabulary = vocabulary_file.read(folder / VOCABULARY)
 
     def index(self, splits: Sequence[str]) -> Index:

@@ -10,7 +10,7 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.export import stablehlo
 from dbiased_jax.files import array_files
 from dbiased_jax.files.atomic import publish_folder
-from dbiased_jax.runs import stored_weights
+from dbiased_jax.runs import fitted_detector, stored_weights
 from dbiased_jax.runs.run import Run
 
 
@@ -32,6 +32,7 @@ def export(workdir: Path, folder: Path, run: Run, max_boxes: int | None) -> None
             array_files.save(
                 staging / stored_weights.WEIGHTS, stored_weights.flatten(variables), compress=False
             )
+            fitted_detector.carry(workdir, staging)
             if max_boxes is not None:
                 stablehlo.write(staging, run, max_boxes)
             publish_folder(staging, folder)

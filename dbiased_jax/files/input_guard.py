@@ -11,11 +11,11 @@ from dbiased_jax.files.text_files import walk
 # Users keep their own results in these folders too, and may replace those.
 RUN_FILES = (
     *("run.json", "vocabulary.json", "statistics.npz", "zero-shot.json", "metrics.json", "outcomes.npz"),
-    *("weights.npz", "model.json", "model.stablehlo", "sweep.json"),
+    *("weights.npz", "model.json", "model.stablehlo", "sweep.json", "detector.npz"),
     *("*checkpoints/*", "*tensorboard/*"),
 )
 SET_FILES = ("prepared.json", "vocabulary.json", "dataset_info.json", "features.json", "*.npz", "*.tfrecord*")
-DETECTOR_FILES = ("*config.json", "config.yml", "*.safetensors")
+DETECTOR_FILES = ("*config.json", "config.yml", "*.safetensors", "detector.npz")
 
 
 def refuse_inputs(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:

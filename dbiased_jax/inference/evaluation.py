@@ -1,6 +1,7 @@
 """Scores a run on one split of a prepared set. Each host does a share, and all get the whole result."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.formats import triplet_file
-from dbiased_jax.inference import frequency_prior
+from dbiased_jax.inference import frequency_prior, on_detections
 from dbiased_jax.inference.decoding import Decoding, Dial
 from dbiased_jax.inference.engine import Engine
 from dbiased_jax.metrics import example_images
@@ -41,8 +42,12 @@ class Evaluation:
         prepared: PreparedSet,
         split: str,
         zero_shot: Int[np.ndarray, "triplets 3"] | None = None,
+        detected: bool = False,
     ) -> None:
+        """With `detected`, a PredCls run is scored as SGDet."""
         check_compatible(run, prepared)
+        self._task = "sgdet" if detected else run.config.task
+        self._fields = on_detections.fields_to_read(run, prepared) if detected else run.inputs.row_shapes
         self._run, self._prepared, self._split = run, prepared, split
         self._zero_shot = run.zero_shot if zero_shot is None else zero_shot
         self._index = prepared.index([split])
@@ -57,7 +62,7 @@ class Evaluation:
 
     def examples(self) -> Iterator[Example]:
         """This host's share of the images."""
-        stream = pipeline.examples(self._prepared, self._index, self._share, self._run.inputs.row_shapes)
+        stream = pipeline.examples(self._prepared, self._index, self._share, self._fields)
         yield from progress_bar(f"Scoring {self._split}", len(self._share), "image", stream, leave=False)
 
     def score(self, predictions: Predictions, decoding: Decoding, frontier: bool = False) -> Scores:
@@ -119,12 +124,14 @@ class Evaluation:
         if self._zero_shot is not None:
             caveats.append(f"Zero-shot recall follows a fixed list of {len(self._zero_shot):,} triplets.")
         limit = run.inputs.max_detections
-        if run.inputs.reads_detections and limit and self._index.detections.max() > limit:
+        if self._task == "sgdet" and limit and self._index.detections.max() > limit:
             caveats.append(f"Only the best {limit} detections of an image were used (data.max_detections).")
+        if self._task != run.config.task:
+            caveats.append("The model was trained on annotated boxes, and is scored on detections.")
         return Scorer(
             run.vocabulary,
             protocol=description.protocol,
-            task=run.config.task,
+            task=self._task,
             split=self._split,
             seen=run.statistics.seen_triplets if self._zero_shot is None else None,
             zero_shot=self._zero_shot,
@@ -156,10 +163,12 @@ def evaluate(
     frontier: bool = False,
     prior: bool = False,
     zero_shot: Path | None = None,
+    detected: bool = False,
 ) -> Scores:
-    if prior and (frontier or balance is not None):
+    if prior and (frontier or detected or balance is not None):
         raise InputError(
-            "the frequency prior takes no balance and has no frontier. Leave out --prior, or those."
+            "the frequency prior takes no balance, has no frontier, and keeps to the run's task. "
+            "Leave out --prior, or those."
         )
     hosts.initialize()
     run = Run.open(workdir)
@@ -169,8 +178,9 @@ def evaluate(
             f"{prepared.folder} has changed since training. To score on it, name it with --data."
         )
     triplets = triplet_file.read(zero_shot, run.vocabulary) if zero_shot else None
-    evaluation = Evaluation(run, prepared, split, triplets)
+    evaluation = Evaluation(run, prepared, split, triplets, detected)
     if prior:
         return evaluation.score(frequency_prior.score_pairs(run, evaluation.examples()), Decoding())
     decoding, variables = Decoding.of(run, balance), load_variables(workdir, run, checkpoint)
-    return evaluation.score(Engine(run).score_pairs(variables, evaluation.examples()), decoding, frontier)
+    score_pairs = functools.partial(on_detections.score_pairs, run) if detected else Engine(run).score_pairs
+    return evaluation.score(score_pairs(variables, evaluation.examples()), decoding, frontier)

@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float64
 
-from dbiased_jax.metrics.average_precision import all_point_ap, coco_ap
+from dbiased_jax.metrics.average_precision import all_point_ap
+from dbiased_jax.metrics.detection_precision import mean_precision
 from dbiased_jax.metrics.frontier import Point
 from dbiased_jax.metrics.recall import CUTOFFS, MEAN_OF, recalls
 from dbiased_jax.metrics.tally import Tally
@@ -37,8 +38,8 @@ def overall(tally: Tally, precisions: Precisions, tail: Bool[np.ndarray, " ids"]
         if members.any():
             figures |= _at_cutoffs(f"{name}_mR", recalls(tally.sums[tally.recalls["mR"]])[:, members])
     if tally.detections:
-        by_class = tally.detections.average_precisions(tally.box_counts, coco_ap)
-        figures["detection_mAP"] = 100 * float(by_class[tally.box_counts > 0].mean())
+        figures["detection_mAP"] = mean_precision(tally.detections, tally.box_counts)
+        figures["both_ends"] = 100 * float(tally.reached.sum() / tally.relation_counts.sum())
     return figures
 
 

@@ -52,6 +52,8 @@ class Tally:
         """Those with relations, those without, and those of the first kind that had no candidate."""
         self.relation_counts = np.zeros(predicates, np.int64)
         self.box_counts = np.zeros(len(vocabulary.objects), np.int64)
+        self.reached = np.zeros(1, np.int64)
+        """The relations whose subject and object are both among the predicted objects."""
         self.precisions = {name: CandidateLog() for name in ("AP_rel", "AP_phr") if rules.has_precision}
         self.detections = None if task == "predcls" else CandidateLog()
         self.outcomes = OutcomeLog() if outcomes else None
@@ -78,7 +80,9 @@ class Tally:
             annotated, predicted = _join_boxes(counted)
             self.box_counts += np.bincount(annotated.labels - 1, minlength=len(self.box_counts))
             scores = np.concatenate([image.object_scores for image in counted])
-            self.detections.add(*detection_precision.match(annotated, predicted, scores))
+            matches = detection_precision.match(annotated, predicted, scores)
+            self.detections.add(matches.classes, matches.scores, matches.is_hit)
+            self.reached += detection_precision.both_ends_found([one.truth for one in counted], matches).sum()
 
     def state(self) -> dict[str, np.ndarray]:
         state = {"totals": np.concatenate([total.ravel() for total in self._totals()])}
@@ -111,7 +115,7 @@ class Tally:
         return RecallTerms.of(ranks[kept], truth.images[kept], pooled=average is Average.POOLED)
 
     def _totals(self) -> list[np.ndarray]:
-        return [self.image_counts, self.relation_counts, self.box_counts, *self.sums.values()]
+        return [self.image_counts, self.relation_counts, self.box_counts, self.reached, *self.sums.values()]
 
     def _logs(self) -> dict[str, CandidateLog | OutcomeLog]:
         logs = {**self.precisions, "detections": self.detections, "outcomes": self.outcomes}

@@ -14,6 +14,7 @@ from PIL import Image
 
 from dbiased_jax import photos
 from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import FITTED_DETECTOR
 from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.core.regions import Regions
 from dbiased_jax.files import input_guard
@@ -63,7 +64,7 @@ class Predictor:
 
     Args:
         workdir: A run folder or an export. By default, the bundled model trained on VRD.
-        detector: "detr", a folder with its files, or a Faster R-CNN's checkpoint. It is loaded on first use.
+        detector: A kind, hub id, folder or file; by default the one that the run has. It loads on first use.
         balance: From 0, the likeliest predicates, to 1, the best mean recall; or "auto", the value that
             was best on validation. By default, 0 in graphs for reading, and the run's own in the others.
         min_score: A detected object needs this score, or in SGCls and SGDet a relation, to be listed.
@@ -83,6 +84,8 @@ class Predictor:
         folder = BUNDLED_MODEL if workdir is None else local_path(workdir, "workdir")
         self._folder = folder.absolute()
         self._detector = local_detector(detector, "detector") if detector else None
+        if not detector and (folder / FITTED_DETECTOR).exists():
+            self._detector = str(self._folder / FITTED_DETECTOR)
         self.run = Run.open(folder)
         self.vocabulary = self.run.vocabulary
         self.finder = RegionFinder(self.run, self._detector, self._min_score)

@@ -16,7 +16,7 @@ from dbiased_jax.detectors.loading import reload_detector
 from dbiased_jax.formats.completion import box_extent
 from dbiased_jax.formats.photo_folder import is_resized_copy
 from dbiased_jax.photos import Photo
-from dbiased_jax.predict.class_mapping import map_classes
+from dbiased_jax.detectors.class_mapping import map_classes
 from dbiased_jax.prepare import photo_features
 from dbiased_jax.runs.run import Run
 
@@ -77,7 +77,7 @@ class RegionFinder:
                 "this model reads features that no built-in detector computes. "
                 "Give graph lines, and their feature files with --features."
             )
-        return reload_detector(trained_on, self._detector_name)
+        return reload_detector(trained_on, self._detector_name, self._run.vocabulary.objects)
 
     @property
     def given_vocabulary(self) -> Vocabulary:

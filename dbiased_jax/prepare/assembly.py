@@ -2,10 +2,11 @@
 
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from dbiased_jax.core.features import FeatureOrigin
+from dbiased_jax.core.features import FITTED_DETECTOR, FeatureOrigin
 from dbiased_jax.core.graphs import SPLITS, GraphSet
 from dbiased_jax.datasets import records, store
 from dbiased_jax.datasets.index import Index
@@ -22,11 +23,11 @@ from dbiased_jax.runtime.tensorflow_import import tensorflow_datasets
 _SPLIT = f"({'|'.join(SPLITS)})"
 _VARYING_FILES = re.compile(
     rf"{store.DATASET_NAME}-{_SPLIT}\.tfrecord-\d+-of-\d+|(index|statistics)-{_SPLIT}\.npz(\.partial)?"
-    r"|\.[0-9a-f]{32}\.partial"
+    rf"|\.[0-9a-f]{{32}}\.partial|{re.escape(FITTED_DETECTOR)}"
 )
 
 
-def join(staging: Staging, graph_set: GraphSet, origin: FeatureOrigin, written: Sequence[Written]) -> None:
+def join(staging: Staging, graph_set: GraphSet, origin: FeatureOrigin, written: Sequence[Written], fitted: Mapping[str, Any] | None) -> None:
     """The records stay where they are, and are not read."""
     folder, vocabulary = staging.set_folder, graph_set.vocabulary
     names = tuple(each.part.name for each in written)
@@ -44,6 +45,8 @@ def join(staging: Staging, graph_set: GraphSet, origin: FeatureOrigin, written: 
         array_files.save(store.index_path(folder, split), vars(Index.join([w.records for w in members])))
         if split != "test":
             array_files.save(store.statistics_path(folder, split), vars(Statistics.count(graphs, vocabulary)))
+    if fitted:
+        array_files.save(folder / FITTED_DETECTOR, fitted, compress=False)
     with open_output(folder / store.VOCABULARY, overwrite=True) as file:
         vocabulary_file.write(vocabulary, file)
     description = store.SetDescription(
@@ -56,7 +59,7 @@ def join(staging: Staging, graph_set: GraphSet, origin: FeatureOrigin, written: 
         origin=origin,
     )
     _write_tfds_metadata(folder, description, by_split)
-    manifests.write(folder / store.MANIFEST, description)
+    manifests.write(folder / store.MANIFEST, description, store.VERSION)
     if staging.destination.exists():
         _retire(staging)
     publish_folder(folder, staging.destination)

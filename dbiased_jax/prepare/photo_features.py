@@ -14,6 +14,7 @@ from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph
 from dbiased_jax.core.regions import Regions
 from dbiased_jax.detectors.detector import Detector
+from dbiased_jax.detectors.labelled_photos import LabelledPhotos
 from dbiased_jax.files.text_files import file_stamp
 
 _LEAST_PROBABILITY = 1e-4
@@ -34,27 +35,18 @@ class PhotoFeatures:
     def __init__(
         self,
         detector: Detector,
-        folder: Path,
-        graph_set: GraphSet,
+        labelled: LabelledPhotos,
         detections: tuple[tuple[str, ...], Mapping[str, SceneGraph]] | None = None,
     ) -> None:
         """`detections` holds another detector's class names, and its boxes by image id."""
-        self._detector, self._folder = detector, folder
-        if missing := [graph for graph in graph_set.graphs if not self._path(graph).is_file()]:
-            raise InputError(
-                f"{folder} lacks {len(missing):,} of the photos, such as {self._path(missing[0])}. "
-                "Add them, or remove those images from the annotations."
-            )
+        self._detector, self._photos = detector, labelled
         classes = (
             dict.fromkeys(("box_logits", "detection_logits"), detector.classes) if detector.classes else {}
         )
         self._detections: Mapping[str, SceneGraph] | None = None
         if detections:
             names, by_id = detections
-            known = graph_set.vocabulary.object_ids
-            classes["detection_logits"] = (
-                graph_set.vocabulary.objects if known.keys() >= set(names) else names
-            )
+            classes["detection_logits"] = labelled.classes if set(labelled.classes) >= set(names) else names
             ids = np.array([BACKGROUND, *(classes["detection_logits"].index(name) + 1 for name in names)])
             self._detections = {
                 image: dataclasses.replace(graph, labels=ids[graph.labels]) for image, graph in by_id.items()
@@ -62,17 +54,17 @@ class PhotoFeatures:
         self.origin = FeatureOrigin(detector.identity, classes)
 
     def where(self, graph: SceneGraph) -> str:
-        return str(self._path(graph))
+        return str(self._photos.path(graph))
 
     def stamp(self, graph: SceneGraph) -> bytes:
         theirs = self._given_detections(graph)
         given = b"" if theirs is None else theirs.boxes.tobytes() + np.asarray(theirs.logits).tobytes()
-        return file_stamp(self._path(graph)) + bytes([graph.ignore_exif]) + given
+        return file_stamp(self._photos.path(graph)) + bytes([graph.ignore_exif]) + given
 
     def features(self, graphs: Sequence[SceneGraph]) -> Iterator[ImageFeatures]:
         for start in range(0, len(graphs), self._detector.batch_size):
             batch = graphs[start : start + self._detector.batch_size]
-            pixels = [photos.load(self._path(graph), graph.ignore_exif) for graph in batch]
+            pixels = [self._photos.load(graph) for graph in batch]
             wanted = [self._wanted(graph, photo) for graph, photo in zip(batch, pixels, strict=True)]
             found = self._detector.regions(pixels, wanted, detect=self._detections is None)
             for graph, (seen, detected) in zip(batch, found, strict=True):
@@ -87,9 +79,6 @@ class PhotoFeatures:
         theirs, size = self._given_detections(graph), photo.shape[1::-1]
         corners = np.vstack([graph.boxes, theirs.boxes]) if theirs else graph.boxes
         return Regions(graph.size or size, corners).resized(size).boxes
-
-    def _path(self, graph: SceneGraph) -> Path:
-        return self._folder / (graph.photo or graph.id)
 
     def _given_detections(self, graph: SceneGraph) -> Regions | None:
         """None where our detector is to find them."""

@@ -4,8 +4,9 @@ import collections
 import contextlib
 import logging
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -47,8 +48,12 @@ def write(
     source: FeatureSource | None = None,
     overwrite: bool = False,
     shard: Shard = WHOLE,
+    fitted: Mapping[str, Any] | None = None,
 ) -> bool:
-    """Whether the set is whole: the last shard to finish joins them. Every graph needs its size and split."""
+    """Whether the set is whole: the last shard to finish joins them. Every graph needs its size and split.
+
+    `fitted` holds the weights of a detector that are to travel with the set.
+    """
     check_destination(folder, overwrite)
     staging, all_parts = Staging(folder), record_files.cut(graph_set.graphs, source is not None)
     files, agreement = PartFiles(staging, source), _agreement(graph_set, all_parts, source, shard)
@@ -67,7 +72,7 @@ def write(
                 return False
             written = _with_others(written, files, all_parts, source, shard.total)
             check_destination(folder, overwrite)
-            assembly.join(staging, graph_set, agreement.origin, written)
+            assembly.join(staging, graph_set, agreement.origin, written, fitted)
     staging.remove()
     return True
 

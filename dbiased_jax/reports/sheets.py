@@ -16,6 +16,7 @@ from dbiased_jax.reports.groups import AREA, Group, Table
 
 COMPARED = (*MEAN_OF, "Mean")
 _SHOWN = (*COMPARED, "phrase-R@50", "phrase-R@100", "wmAP_rel", "wmAP_phr", "score_wtd", AREA)
+_SHOWN += ("detection_mAP", "both_ends")
 _CONDITIONS = ("data", "task", "inputs", "split", "protocol")
 _NOTHING = "–"
 
@@ -100,6 +101,8 @@ def scores_sheet(table: Table) -> Sheet:
     caption = "Mean ± standard deviation over n seeds, in percent. The best of a column is bold."
     if AREA in names:
         caption += " Area is that under the frontier of R against mR."
+    if "both_ends" in names:
+        caption += " both_ends is the share of relations whose two objects are found, which limits recall."
     return Sheet(["Method", "n", *names], rows, 1, caption)
 
 

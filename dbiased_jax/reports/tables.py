@@ -31,6 +31,7 @@ SUMMARIES = {
     "wmAP_phr": "AP of enclosing boxes, weighted by frequency",
     "score_wtd": "0.2 R@50 + 0.4 wmAP_rel + 0.4 wmAP_phr",
     "detection_mAP": "of the boxes, at IoU 0.5",
+    "both_ends": "relations whose two objects are found; no others can be recalled",
 }
 
 

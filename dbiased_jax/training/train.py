@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from dbiased_jax.config.loading import Request
 from dbiased_jax.core.errors import InputError
+from dbiased_jax.core.features import FITTED_DETECTOR
 from dbiased_jax.datasets import generated, store
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.files.locks import LOCK, sole_writer
@@ -20,7 +21,7 @@ from dbiased_jax.inference.engine import Engine
 from dbiased_jax.metrics.results import METRICS, OUTCOMES
 from dbiased_jax.metrics.scores import Scores
 from dbiased_jax.prepare import writer
-from dbiased_jax.runs import checkpoints
+from dbiased_jax.runs import checkpoints, fitted_detector
 from dbiased_jax.runs.run import FILES, MANIFEST, Run
 from dbiased_jax.runs.stored_weights import WEIGHTS
 from dbiased_jax.runtime import hosts
@@ -70,6 +71,9 @@ def train(
             state = loop.restore(jax.eval_shape(make_initializer(run), 0))
         # Only now is it sure that the run can go on. A refusal has changed nothing.
         if hosts.is_writer():
+            # A resumed run keeps its own copy, whatever has become of the set's.
+            if not (start and (workdir / FITTED_DETECTOR).exists()):
+                fitted_detector.carry(prepared.folder, workdir)
             run.save(workdir)
         loop.drop_unsaved_best()
         if state is not None:
@@ -113,7 +117,7 @@ def _check_workdir(workdir: Path) -> None:
         return
     # A run that was stopped before its first save leaves these, and starts again.
     is_ours = (workdir / MANIFEST).exists() or (workdir / LOCK).exists()
-    for name in (METRICS, WEIGHTS, *(() if is_ours else (*FILES, OUTCOMES, checkpoints.FOLDER))):
+    for name in (METRICS, WEIGHTS, *(() if is_ours else (*FILES, FITTED_DETECTOR, OUTCOMES, checkpoints.FOLDER))):
         if (workdir / name).exists():
             raise InputError(f"{workdir} holds {name}, but no run to resume. Choose another --workdir.")
 

@@ -8,6 +8,7 @@ from dbiased_jax.cli.main import main
 from dbiased_jax.core.regions import Regions
 from dbiased_jax.formats import readers
 from dbiased_jax.formats.options import ReadOptions
+from dbiased_jax.detectors.labelled_photos import LabelledPhotos
 from dbiased_jax.prepare.photo_features import PhotoFeatures
 from tests.formats import samples
 from tests.formats.samples import FORMAT_OF
@@ -26,7 +27,7 @@ class BrightnessDetector:
 
 
 def brightness(folder, graph_set):
-    source = PhotoFeatures(BrightnessDetector(), folder, graph_set)
+    source = PhotoFeatures(BrightnessDetector(), LabelledPhotos(graph_set, folder))
     graphs = [graph for graph in graph_set.graphs if len(graph.boxes)]
     return np.concatenate([features.box_features for features in source.features(graphs)]).tolist()
 

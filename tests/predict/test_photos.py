@@ -13,7 +13,7 @@ from safetensors.numpy import load_file
 from dbiased_jax import InputError, Predictor, Vocabulary
 from dbiased_jax.core import boxes
 from dbiased_jax.datasets.store import PreparedSet
-from dbiased_jax.predict.class_mapping import map_classes
+from dbiased_jax.detectors.class_mapping import map_classes
 from dbiased_jax.predict.input_files import drawing_paths
 from dbiased_jax.predict.predictor import BUNDLED_MODEL
 from tests.builders import command, read_examples, read_lines, write_lines

@@ -32,6 +32,7 @@ def map_classes(names: Sequence[str], vocabulary: Vocabulary) -> Int32[np.ndarra
     ids = {name.casefold(): id_ for name, id_ in vocabulary.object_ids.items()}
 
     def translate(name: str) -> int:
-        return next((ids[other] for other in (name, *SYNONYMS.get(name, ())) if other in ids), BACKGROUND)
+        others = name.casefold(), *SYNONYMS.get(name.casefold(), ())
+        return vocabulary.object_ids.get(name) or next((ids[one] for one in others if one in ids), BACKGROUND)
 
-    return np.array([BACKGROUND, *(translate(name.casefold()) for name in names)], np.int32)
+    return np.array([BACKGROUND, *map(translate, names)], np.int32)
