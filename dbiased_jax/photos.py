@@ -114,7 +114,7 @@ def from_memory(photo: Image.Image | np.ndarray, ignore_exif: bool = False) -> P
     return pixels
 
 
-def checked_size(photo: Photo) -> tuple[int, int]:
+def checked_size(photo: np.ndarray) -> tuple[int, int]:
     """Width and height of pixels that a user's program has given."""
     if photo.dtype != np.uint8 or photo.shape[2:] != (3,) or not photo.size:
         raise InputError(

@@ -1,3 +1,3 @@
 """The release, known also in a checkout that was never installed."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -5,11 +6,15 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests import shape_checks
+
 # Four CPU devices exercise pmap without an accelerator. Set before JAX starts.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
 os.environ["NO_GCE_CHECK"] = "true"
+
+shape_checks.install()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -53,17 +58,24 @@ def scenes(tmp_path_factory):
     return store.PreparedSet(folder)
 
 
-@pytest.fixture(scope="module")
-def quick_compilation():
-    """For tests that compile many programs, and run each only a few times."""
+@contextlib.contextmanager
+def compiling(quickly):
     import jax
 
     option = "jax_disable_most_optimizations"
     before = jax.config.values[option]
-    jax.config.update(option, True)
+    jax.config.update(option, quickly)
     yield
     jax.config.update(option, before)
-    jax.clear_caches()  # Later tests may compare bit for bit with another process.
+    if quickly != before:
+        jax.clear_caches()  # Later tests may compare bit for bit with another process.
+
+
+@pytest.fixture(scope="module")
+def quick_compilation():
+    """For tests that compile many programs, and run each only a few times."""
+    with compiling(quickly=True):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -72,7 +84,8 @@ def finished(tmp_path_factory):
     from tests.builders import train
 
     workdir = tmp_path_factory.mktemp("finished") / "run"
-    assert train(workdir) == 0
+    with compiling(quickly=False):  # Whichever test asks first, as others compare their weights with these.
+        assert train(workdir) == 0
     return workdir
 
 

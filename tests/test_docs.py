@@ -8,6 +8,7 @@ in `doc_stand_ins.py`.
 
 import ast
 import contextlib
+import importlib
 import io
 import json
 import re
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import pytest
 
+import dbiased_jax
 from dbiased_jax import load_plugin
 from dbiased_jax.cli.main import main, parse
 from dbiased_jax.config import loading
@@ -210,6 +212,16 @@ def test_links_resolve(page):
         target = (ROOT / page).parent / name if name else ROOT / page
         assert target.exists(), f"{page}: {link} leads nowhere"
         assert not anchor or anchor in doc_pages.anchors(target), f"{page}: {link} names no heading"
+
+
+def test_the_reference_lists_every_exported_name_and_only_names_that_exist():
+    text = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    assert [name for name in dbiased_jax.__all__ if not re.search(rf"`{name}\b", text)] == []
+    rows = re.findall(r"(?m)^\| `([a-z_.]+)` \| (.*?) \| \[", text)
+    assert len(rows) > 15
+    for name, described in rows:
+        module = importlib.import_module(f"dbiased_jax.{name}")
+        assert [each for each in re.findall(r"`(\w+)`", described) if not hasattr(module, each)] == []
 
 
 def test_the_readmes_commands_give_the_held_out_figures(reader):

@@ -28,8 +28,6 @@ ROWS = [
 # Between them these have every encoder, task and method. `pytest -m slow` runs the other rows.
 QUICK_ROWS = [
     "vg150:motifs,cogtree,predcls",
-    "vg150:vctree,tde,sgcls",
-    "vg150:sg,predcls",
     "open_images:motifs",
 ]
 

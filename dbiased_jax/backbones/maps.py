@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
-Maps = Float[Array, "batch rows columns channels"]
+Maps = Float[Array, "batch _rows _columns _channels"]
 Sizes = Int[Array, "batch 2"]
 """Width and height of each image in pixels, before padding."""
 
@@ -27,7 +27,9 @@ def cell_count(pixels: Any, stride: Any) -> Any:
     return -(-pixels // stride)
 
 
-def inside(maps: Maps, sizes: Sizes, stride: int) -> Bool[Array, "batch rows columns 1"]:
+def inside(
+    maps: Shaped[Array, "batch rows columns channels"], sizes: Sizes, stride: int
+) -> Bool[Array, "batch rows columns 1"]:
     """The cells that the maps would have without padding.
 
     Zeroing the others before each spatial convolution gives it the border that it would see on the

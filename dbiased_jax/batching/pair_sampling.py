@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Real
 
 from dbiased_jax.batching.model_inputs import Inputs
 from dbiased_jax.core.graphs import BACKGROUND
@@ -14,7 +14,7 @@ from dbiased_jax.datasets.records import Example
 
 DETECTION_PAIRS_PER_RELATION = 4
 
-Relations = Int[np.ndarray, "relations 3"]
+Relations = Int[np.ndarray, "_relations 3"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,7 +57,7 @@ class Sampler:
             np.minimum(index.matched_detections, self.object_counts(index)), index.relations
         )
 
-    def _pair_limit(self, labelled: PerImage | int, repeats: PerImage | int) -> PerImage:
+    def _pair_limit(self, labelled: PerImage | int, repeats: PerImage | int) -> Int[np.ndarray, "*images"]:
         """Two annotated relations can put their predicates on the same pair of boxes: `repeats`."""
         return np.minimum(labelled * (labelled - 1) + repeats * (labelled > 1), self.pairs_per_image)
 
@@ -65,7 +65,7 @@ class Sampler:
         self,
         example: Example,
         random: np.random.Generator,
-        drop_rates: Float[np.ndarray, " predicates+1"] | None = None,
+        drop_rates: Real[np.ndarray, " predicates+1"] | None = None,
     ) -> Regions:
         """A relation that `drop_rates` drops is left out of the loss; it does not become background."""
         graph = example.graph

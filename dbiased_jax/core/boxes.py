@@ -11,14 +11,16 @@ from jaxtyping import Bool, Float, Real
 
 # Any array with `__array_namespace__`; naming jax.Array here would import JAX.
 AnyArray = Any
-Boxes = Float[AnyArray, "*batch 4"]
+Boxes = Real[AnyArray, "*batch 4"]
+Paired = Real[AnyArray, "*#batch 4"]
+"""The leading axes of two such arrays broadcast."""
 
 _LARGEST_FRACTION = 1.5
 """Detectors' boxes reach past the border."""
 _TINY_SIDE = 8
 
 
-def sizes(boxes: Boxes) -> Float[AnyArray, "*batch 2"]:
+def sizes(boxes: Boxes) -> Real[AnyArray, "*batch 2"]:
     """Width and height."""
     return boxes[..., 2:] - boxes[..., :2] + 1
 
@@ -27,25 +29,25 @@ def centres(boxes: Boxes) -> Float[AnyArray, "*batch 2"]:
     return boxes[..., :2] + sizes(boxes) / 2
 
 
-def area(boxes: Boxes) -> Float[AnyArray, "*batch"]:
+def area(boxes: Boxes) -> Real[AnyArray, "*batch"]:
     """Zero for an inverted box."""
     extent = boxes.__array_namespace__().maximum(sizes(boxes), 0)
     return extent[..., 0] * extent[..., 1]
 
 
-def intersection(a: Boxes, b: Boxes) -> Boxes:
+def intersection(a: Paired, b: Paired) -> Boxes:
     """The shared box, inverted where there is none."""
     xp = a.__array_namespace__()
     return xp.concat([xp.maximum(a[..., :2], b[..., :2]), xp.minimum(a[..., 2:], b[..., 2:])], axis=-1)
 
 
-def union(a: Boxes, b: Boxes) -> Boxes:
+def union(a: Paired, b: Paired) -> Boxes:
     """The smallest box that encloses both."""
     xp = a.__array_namespace__()
     return xp.concat([xp.minimum(a[..., :2], b[..., :2]), xp.maximum(a[..., 2:], b[..., 2:])], axis=-1)
 
 
-def iou(a: Boxes, b: Boxes) -> Float[AnyArray, "*batch"]:
+def iou(a: Paired, b: Paired) -> Float[AnyArray, "*batch"]:
     shared = area(intersection(a, b))
     return shared / (area(a) + area(b) - shared)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
-from jaxtyping import Bool, Float64
+from jaxtyping import Bool, Float64, Real
 
 from dbiased_jax.core.graphs import BACKGROUND, SceneGraph
 
@@ -29,13 +29,11 @@ def count_predicates(graphs: Iterable[SceneGraph], predicates: int) -> Float64[n
     return counts
 
 
-def default_tail_threshold(counts: Float64[np.ndarray, " ids"]) -> float:
+def default_tail_threshold(counts: Real[np.ndarray, " ids"]) -> float:
     return float(counts[1:].sum() * TAIL_SHARE)
 
 
-def tail_mask(
-    counts: Float64[np.ndarray, " ids"], threshold: float | None = None
-) -> Bool[np.ndarray, " ids"]:
+def tail_mask(counts: Real[np.ndarray, " ids"], threshold: float | None = None) -> Bool[np.ndarray, " ids"]:
     """True for the predicates with fewer than `threshold` samples; never for background."""
     is_tail = counts < (default_tail_threshold(counts) if threshold is None else threshold)
     is_tail[BACKGROUND] = False

@@ -1,7 +1,7 @@
 """Ties detections to annotated boxes. The detector's own classes play no part, so they may be any."""
 
 import numpy as np
-from jaxtyping import Float, Int32
+from jaxtyping import Float, Int32, Real
 
 from dbiased_jax.core import boxes
 from dbiased_jax.core.graphs import BACKGROUND, SceneGraph
@@ -10,7 +10,7 @@ MATCH_IOU = 0.5
 
 
 def match_detections(
-    detections: Float[np.ndarray, "detections 4"], truth: SceneGraph
+    detections: Real[np.ndarray, "detections 4"], truth: SceneGraph
 ) -> tuple[Int32[np.ndarray, " detections"], Float[np.ndarray, "annotated detections"]]:
     """Each detection's training label, and its IoU with each annotated box that it matches, else 0.
 

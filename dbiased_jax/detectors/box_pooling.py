@@ -41,7 +41,7 @@ def box_average(
     return _einsum("by,bx,yxc->bc", by_row, by_column, cells)
 
 
-def cover(cells: Map, stride: int, size: tuple[int, int]) -> Float[np.ndarray, "rows columns channels"]:
+def cover(cells: Map, stride: int, size: tuple[int, int]) -> Float[np.ndarray, "_rows _columns channels"]:
     """Resamples a map into equal cells that cover exactly the image, whose sides `stride` need not divide."""
     columns, rows = cell_count(np.array(size), stride)
     return np.asarray(_cover(cells, stride, np.array(size)))[:rows, :columns]

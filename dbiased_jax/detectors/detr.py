@@ -31,7 +31,7 @@ _RGB_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 _COCO_GAPS = {12: "street sign", 26: "hat", 29: "shoe", 30: "eye glasses", 45: "plate"}
 _COCO_GAPS |= {66: "mirror", 68: "window", 69: "desk", 71: "door", 83: "blender"}
 
-Tokens = Float[Array, "batch tokens width"]
+Tokens = Float[Array, "#batch _tokens width"]
 _layer_norm = functools.partial(nn.LayerNorm, 1e-5, use_fast_variance=False)
 
 

@@ -1,7 +1,7 @@
 """Puts each box's name tag near the box, clear of the other tags and, where it can, of small objects."""
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Real
 
 from dbiased_jax.core import boxes
 
@@ -49,7 +49,7 @@ def _on_frame(frame: Int[np.ndarray, " 4"], size: Int[np.ndarray, " 2"]) -> Int[
 
 def _priced(
     corners: Int[np.ndarray, "spots 2"],
-    costs: Float[np.ndarray, " spots"],
+    costs: Real[np.ndarray, " spots"],
     size: Int[np.ndarray, " 2"],
     frames: Int[np.ndarray, "objects 4"],
     taken: Int[np.ndarray, "tags 4"],

@@ -18,7 +18,7 @@ class DualLogits(NamedTuple):
     unweighted: Float[Array, "pairs classes"]
 
     @property
-    def joined(self) -> Float[Array, "pairs classes"]:
+    def joined(self) -> Float[Array, "*pairs classes"]:
         """Like one classifier that was trained with the root of the class weights, but less noisy."""
         return (self.reweighted + self.unweighted) / 2
 

@@ -1,19 +1,19 @@
 """Loss weights that fall with a predicate's frequency."""
 
 import numpy as np
-from jaxtyping import ArrayLike, Float, Float32
+from jaxtyping import ArrayLike, Float32, Real
 
 # IEF weights flatten near 1 / (1 - beta) samples. The paper's beta puts that at 7% of Visual Genome's
 # relations, and the usual 0.999 at 4% of VRD's.
 _FLAT_SHARE = 0.04
 
 
-def default_beta(counts: Float[np.ndarray, " predicates+1"]) -> float:
+def default_beta(counts: Real[np.ndarray, " predicates+1"]) -> float:
     return 1 - 1 / max(1.0, _FLAT_SHARE * float(counts[1:].sum()))
 
 
 def class_weights(
-    counts: Float[ArrayLike, " predicates+1"], weighting: str = "ief", beta: float | None = None
+    counts: Real[ArrayLike, " predicates+1"], weighting: str = "ief", beta: float | None = None
 ) -> Float32[np.ndarray, " predicates+1"]:
     """Weights with mean 1, as in Eq. 5 of the paper.
 

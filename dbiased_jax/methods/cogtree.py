@@ -9,7 +9,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Real
 
 from dbiased_jax.core.batch import Pairs
 from dbiased_jax.core.errors import InputError
@@ -22,7 +22,7 @@ Tree = Any
 """A list is an internal node and holds its children. Anything else is a leaf: a predicate's id or name."""
 
 
-def build_tree(confusion: Float[np.ndarray, "classes classes"]) -> Tree:
+def build_tree(confusion: Real[np.ndarray, "classes classes"]) -> Tree:
     """Groups predicates under the concept that a biased model most often mistakes them for.
 
     `confusion[truth, predicted]` counts annotated pairs; the background row and column are ignored.

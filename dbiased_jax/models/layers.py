@@ -69,7 +69,7 @@ class Linear(nn.Module):
     kernel_init: Initializer | None = None
     bias_init: Initializer | None = None
 
-    def __call__(self, inputs: Float[Array, "rows inputs"] | Columns) -> Float[Array, "rows width"]:
+    def __call__(self, inputs: Float[Array, "*rows inputs"] | Columns) -> Float[Array, "*rows width"]:
         kernel, bias = self.weights(inputs.shape[-1])
         return inputs @ kernel + bias
 

@@ -59,7 +59,7 @@ def chain(order: Int[Array, " objects"], batch: Batch) -> Traversal:
 def _cell(
     blocks: Float[Array, "images blocks*width"],
     memories: Float[Array, "images sources width"],
-    keep: Float[Array, "images #width"],
+    keep: Float[Array, "#images #width"],
 ) -> tuple[Array, Array]:
     """The blocks are: input gate, candidate, output gate, a forget gate per source, [highway gate, skip]."""
     _, sources, width = memories.shape
@@ -162,7 +162,7 @@ def _backward(saved: tuple, hidden_gradient: Array) -> tuple[Array, Array, None,
 def recur(
     inputs: Float[Array, "objects blocks*width"],
     kernel: Float[Array, "sources*width gates*width"],
-    keep: Float[Array, "images #width"],
+    keep: Float[Array, "#images #width"],
     traversal: Traversal,
 ) -> Float[Array, "objects width"]:
     """Each object's hidden state; zeros for padding. `keep` is a dropout factor that gets no gradient."""
@@ -175,7 +175,7 @@ recur.defvjp(_forward, _backward)
 def recur_with_labels(
     inputs: Float[Array, "objects blocks*width"],
     kernel: Float[Array, "width gates*width"],
-    keep: Float[Array, "images #width"],
+    keep: Float[Array, "#images #width"],
     traversal: Traversal,
     label_inputs: Float[Array, "classes+1 blocks*width"],
     choose: Callable[[Float[Array, "images width"], Int[Array, " images"]], Int[Array, " images"]],

@@ -3,12 +3,14 @@
 import functools
 from collections.abc import Generator
 
+import numpy as np
+from jaxtyping import Bool
+
 from dbiased_jax.batching import pipeline
 from dbiased_jax.batching.batch_plan import Plan
 from dbiased_jax.batching.pair_sampling import Sampler
 from dbiased_jax.core.batch import Batch
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.datasets.index import PerImage
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.methods.resampling import Resampling
 from dbiased_jax.runs.run import Run
@@ -45,7 +47,7 @@ class Feed:
         self._run = run
 
     @functools.cached_property
-    def is_used(self) -> PerImage:
+    def is_used(self) -> Bool[np.ndarray, " images"]:
         """An image without relations was most likely never annotated, so its pairs are no background."""
         return self._index.relations > 0
 

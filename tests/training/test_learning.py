@@ -21,7 +21,7 @@ from dbiased_jax.training.train import train
 from tests.builders import command, config_of, read_examples, read_lines, write_lines
 
 # `pytest -m slow` runs the other combinations.
-QUICK = [("motifs", "sgcls"), ("vctree", "sgdet"), ("transformer", "sgdet"), ("sg", "predcls")]
+QUICK = [("motifs", "sgcls"), ("mlp", "sgdet"), ("sg", "predcls")]
 
 
 @pytest.fixture(scope="session")
@@ -96,6 +96,7 @@ def test_the_default_recipe_learns_and_decodes_at_its_best_balance(quickstart_da
     assert scores.balance == Run.open(tmp_path).best_balance is not None
 
 
+@pytest.mark.slow
 def test_the_baselines_train_and_lift_the_tail(quickstart_data, tmp_path):
     plain = trained("plain", tmp_path / "plain", quickstart_data)
     for variant in ("cogtree", "logit_adjustment", "resampling"):
@@ -107,6 +108,7 @@ def test_the_baselines_train_and_lift_the_tail(quickstart_data, tmp_path):
     assert any(node[0] == "near" and "chasing" in jax.tree.leaves(node) for node in tree)
 
 
+@pytest.mark.slow
 def test_tde_fits_its_branches_and_learns_the_average_pair(quickstart_data, tmp_path):
     """Its recall is no test here: the layout that decides these scenes is much of what TDE subtracts."""
     trained("tde", tmp_path, quickstart_data)

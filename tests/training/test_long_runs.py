@@ -137,6 +137,7 @@ def test_a_read_only_folder_is_named_and_left_alone(training, unbroken, tmp_path
     np.testing.assert_equal(weights_of(workdir), weights_of(unbroken[0]))
 
 
+@pytest.mark.slow
 def test_two_hosts_stop_together_and_their_run_goes_on_alone(training, unbroken, tmp_path):
     writer, other = on_two_hosts(*training(tmp_path), moments=[None, Moment("batch", 17, "terminate")])
     assert (writer.status, other.status) == (130, 130), writer.err + other.err
