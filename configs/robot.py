@@ -1,4 +1,4 @@
-"""The spatial-relationship robot photos, with DETR's features, in any of the three tasks."""
+"""The spatial-relationship robot photos with the classic recipe, in any of the three tasks."""
 
 from ml_collections import ConfigDict
 

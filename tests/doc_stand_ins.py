@@ -1,6 +1,7 @@
 """Small stand-ins for the files that the docs take a reader to have."""
 
 import dataclasses
+import shutil
 from pathlib import Path
 
 from PIL import Image
@@ -10,6 +11,7 @@ from dbiased_jax.datasets.generated import VOCABULARY, GeneratedScenes
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.formats.sweep_layout import Layout
 from tests.builders import read_lines, write_lines
+from tests.detectors.painted import paint
 from tests.reports.made_runs import run_of, save
 
 # All photos have one size, so that DETR is compiled once.
@@ -29,6 +31,12 @@ def _graph_lines(path):
 def _boxes(path):
     _graph_lines(path)
     write_lines(path, [line | {"relations": []} for line in read_lines(path)])
+
+
+def _shop(path):
+    """Photos whose labels are true to them, for a detector to learn from."""
+    paint(path.parent)
+    shutil.copytree(path.parent / "photos", path.parent / "new")
 
 
 def _sweep(path):
@@ -56,6 +64,7 @@ class StandIns:
             "boxes.jsonl detections.jsonl": _boxes,
             "photo.jpg": self._photo,
             "photos new-photos holiday": self._photos,
+            "shop/labels.jsonl shop/photos": _shop,
             "data/mine": self._prepared,
             "runs/mine runs/first": self._run,
             "runs/plain runs/dbiased": _results,

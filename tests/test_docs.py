@@ -2,8 +2,8 @@
 
 A command is run unless it needs outside data or other machines; then its arguments and config are checked.
 Training is cut to a few steps, and a sweep to its first run. On generated scenes the encoder that compiles
-fastest stands in, except under `-m slow`. A file that the reader is taken to have needs an entry
-in `doc_stand_ins.py`.
+fastest stands in, and a detector is fitted on tiny networks, except under `-m slow`. A file that the
+reader is taken to have needs an entry in `doc_stand_ins.py`.
 """
 
 import ast
@@ -30,6 +30,7 @@ from dbiased_jax.metrics.results import Results
 from tests import doc_pages
 from tests.builders import read_lines, write_lines
 from tests.detectors.conftest import detr  # noqa: F401 (Skips or fails without the weights.)
+from tests.detectors.painted import shrink_networks
 from tests.doc_pages import PAGES, ROOT
 from tests.doc_stand_ins import StandIns
 
@@ -82,7 +83,7 @@ def check_result(arguments, written, printed):
         assert "mR" in printed and re.search(r"\d\.\d", printed) and not re.search(r"\bnan\b", printed)
     if arguments.verb == "train":
         assert Results.is_finished(Path(written[-1]))
-    if arguments.verb in ("predict", "convert"):
+    if arguments.verb in ("predict", "convert") and arguments.to in (None, "graphs"):
         lines = (arguments.out.read_text(encoding="utf-8") if arguments.out else printed).splitlines()
         assert any(json.loads(line)["relations"] for line in lines)
 
@@ -176,6 +177,8 @@ def common(tmp_path_factory):
 def reader(request, common, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT / "examples")
+    if not request.node.get_closest_marker("slow"):
+        shrink_networks(monkeypatch)
     return Reader(request, *common)
 
 

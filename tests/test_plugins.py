@@ -50,6 +50,30 @@ def test_a_run_names_its_plug_in_and_never_runs_it_unasked(scenes, tmp_path, cap
     assert Predictor(tmp_path).run.config.model.encoder == "pooled"
 
 
+@pytest.mark.parametrize(
+    ("name", "body", "message"),
+    [
+        ("base", "pass", "loss.mine is a setting of the method mine, which this run does not use"),
+        ("base:mine", "kl_weight = 0.0", "assigns to the inherited setting loss.kl_weight"),
+        (
+            "base:mine",
+            "def loss(s, r, p): return super().loss(r, p) | {'kl': 1.0}",
+            "already has a term 'kl'",
+        ),
+        ("base:mine", "def loss(s, r, p): return {'each': p.mask * 1.0}", "'each' must be one number"),
+    ],
+)
+def test_slips_that_would_train_something_else_are_refused(scenes, tmp_path, capsys, name, body, message):
+    (tmp_path / "mine.py").write_text(
+        "from dbiased_jax.methods.dual_biased import METHODS, DualBiased\n"
+        f"@METHODS.register('mine')\nclass Mine(DualBiased):\n    mine: int = 1\n    {body}\n"
+    )
+    places = "--plugin", tmp_path / "mine.py", "--data", scenes.folder, "--workdir", tmp_path / "run"
+    flags = flags_of(loss__mine=2, data__boxes_only=True)
+    assert command("train", "--config", name, *places, *flags) == 1
+    assert message in capsys.readouterr().err
+
+
 def test_a_plug_in_that_a_run_does_not_use_leaves_no_trace_in_it(scenes, tmp_path):
     load_plugin(PLUGIN)
     plan_run(config_of("base"), scenes).save(tmp_path)

@@ -3,9 +3,18 @@
 from typing import NamedTuple
 
 import flax.linen as nn
-from jaxtyping import Array, Bool
+import numpy as np
+from jaxtyping import Array, Bool, Real
 
 from dbiased_jax.backbones.maps import Maps, Sizes, conv, inside, scanned
+
+_RGB_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_RGB_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+def normalised(pixels: Real[Array, "batch height width 3"]) -> Maps:
+    """From 8-bit values to what networks that began on ImageNet expect."""
+    return (pixels / 255 - _RGB_MEAN) / _RGB_DEVIATION
 
 
 class Stage(NamedTuple):

@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
-
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import DETECTED_NAMES, GIVEN_NAMES, FeatureOrigin
 from dbiased_jax.core.graphs import Vocabulary

@@ -35,7 +35,8 @@ def run(arguments: argparse.Namespace) -> None:
         trained_on = arguments.workdir / Run.open(arguments.workdir).config.data.path
         refuse_inputs([arguments.json], files_below(trained_on, SET_FILES))
     options = {
-        name: vars(arguments)[name] for name in ("checkpoint", "balance", "frontier", "prior", "zero_shot", "detected")
+        name: vars(arguments)[name]
+        for name in ("checkpoint", "balance", "frontier", "prior", "zero_shot", "detected")
     }
     score_options.report(
         arguments, lambda: evaluate(arguments.workdir, arguments.data, arguments.split, **options)

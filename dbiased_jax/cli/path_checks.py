@@ -59,7 +59,8 @@ def _companions(source: Path, format: str) -> Iterator[Path]:
     from dbiased_jax.formats.readers.base import FORMATS
 
     patterns = [pattern.lower() for pattern in FORMATS[format].files]
-    candidates = [*source.glob("*"), *source.glob("*/*.*")] if source.is_dir() else source.parent.glob("*")
+    below = (path for depth in ("*", "*/*.*", "*/*/*.*") for path in source.glob(depth))
+    candidates = below if source.is_dir() else source.parent.glob("*")
     return (path for path in candidates if any(map(Path(path.name.lower()).match, patterns)))
 
 

@@ -4,12 +4,16 @@ import argparse
 import dataclasses
 import logging
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from dbiased_jax.cli import path_checks, shard_option, source_options
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import GraphSet
 from dbiased_jax.datasets import store
 from dbiased_jax.datasets.feature_files import FeatureFiles
+from dbiased_jax.datasets.staging import Staging
 from dbiased_jax.files.input_guard import refuse_inputs
 from dbiased_jax.formats import detections, repeats
 from dbiased_jax.formats.completion import complete
@@ -28,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--detector",
         metavar="D",
-        help="for --photos: a kind (default: detr), hub id, folder or file",
+        help="for --photos: fit (default), owl, detr, or a hub id, folder or file",
     )
     parser.add_argument(
-        "--short-side", type=int, metavar="N", help="photo size; default: 480 for detr, else 600"
+        "--short-side", type=int, metavar="N", help="photo size for detr (480) or a Faster R-CNN (600)"
     )
     parser.add_argument(
         "--detections",
@@ -67,21 +71,46 @@ def run(arguments: argparse.Namespace) -> None:
         graph_set = dataclasses.replace(as_read, graphs=repeats.merge_fresh_boxes(as_read.graphs))
     graph_set = complete(graph_set)
     source: FeatureSource | None = None
-    if extracts:
-        source = _photo_features(arguments, graph_set)
-    elif arguments.features:
+    if arguments.features:
         source = FeatureFiles(arguments.features, as_read.graphs)
     print(summarise(graph_set), flush=True)
-    if writer.write(graph_set, out, source, arguments.overwrite, arguments.shard):
+    fitted = None
+    if extracts:
+        source, fitted = _photo_features(arguments, graph_set, out)
+    if writer.write(graph_set, out, source, arguments.overwrite, arguments.shard, fitted):
         logger.info("The prepared set is in %s.", out)
+        _report_detections(store.PreparedSet(out))
 
 
-def _photo_features(arguments: argparse.Namespace, graph_set: GraphSet) -> FeatureSource:
-    from dbiased_jax.detectors.loading import load_detector
+def _photo_features(
+    arguments: argparse.Namespace, graph_set: GraphSet, out: Path
+) -> tuple[FeatureSource, dict[str, Any]]:
+    """Also gives the weights that the detector has learnt from the set."""
+    from dbiased_jax.detectors.labelled_photos import LabelledPhotos
+    from dbiased_jax.detectors.loading import DEFAULT, detector_for_set
     from dbiased_jax.prepare.photo_features import PhotoFeatures
 
     given = detections.read(arguments.detections, graph_set) if arguments.detections else None
-    detector = load_detector(
-        arguments.detector or "detr", wanted=graph_set.vocabulary.objects, short_side=arguments.short_side
+    # Given detections need only features, and a fitted detector has one size.
+    name = arguments.detector or (DEFAULT if given or arguments.short_side else "fit")
+    photos = LabelledPhotos(graph_set, arguments.photos)
+    detector = detector_for_set(
+        name, photos, Staging(out).folder / "detector", short_side=arguments.short_side
     )
-    return PhotoFeatures(detector, arguments.photos, graph_set, given)
+    return PhotoFeatures(detector, photos, given), detector.own_weights()
+
+
+def _report_detections(prepared: store.PreparedSet) -> None:
+    description = prepared.description
+    if "detection_boxes" not in description.row_shapes or "val" not in description.images:
+        return
+    from dbiased_jax.batching import pipeline
+    from dbiased_jax.prepare import detection_report
+
+    fields = {field: description.row_shapes[field] for field in detection_report.FIELDS}
+    examples = pipeline.examples(
+        prepared, prepared.index(["val"]), np.arange(description.images["val"]), fields
+    )
+    names = description.origin.classes.get("detection_logits")
+    if text := detection_report.describe(examples, prepared.vocabulary, names):
+        print(f"\n{text}")

@@ -1,5 +1,7 @@
 """Refuses a config that cannot work, before any work starts."""
 
+from collections.abc import Collection
+
 from ml_collections import ConfigDict
 
 from dbiased_jax.config import parts
@@ -23,6 +25,19 @@ def check(config: ConfigDict) -> None:
         raise InputError(
             f"{no_balance_reason(config)}. Leave config.evaluate.balance and config.evaluate.decoding unset."
         )
+
+
+def refuse_idle_flags(config: ConfigDict, flagged: Collection[str]) -> None:
+    """A flag for a method or a plug-in that the run does not use shows that the user meant another run."""
+    idle = set(flagged) - parts.used_fields(config).keys()
+    for registry in parts.REGISTRIES:
+        for name, part in registry.items():
+            fields = sorted(idle & parts.settings_of(part).keys())
+            if fields and (registry is parts.METHODS or not registry.is_built_in(name)):
+                raise InputError(
+                    f"config.{fields[0]} is a setting of the {registry.kind} {name}, which this run does not "
+                    f"use. Choose that {registry.kind} in --config, or leave the flag out."
+                )
 
 
 def no_balance_reason(config: ConfigDict) -> str:

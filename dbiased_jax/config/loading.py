@@ -31,6 +31,7 @@ class Request(NamedTuple):
     given: Collection[str]
     names_config: bool = True
     """Then the variants that it leaves out count too: `vrd` is not `vrd:plain`."""
+    flagged: Collection[str] = ()
 
     @classmethod
     def whole(cls, config: ConfigDict) -> "Request":
@@ -72,12 +73,14 @@ def request(name: str | None, overrides: Sequence[str] = ()) -> Request:
     given = {*listed, *flagged, *(field for field, value in flat(config).items() if value != usual[field])}
     checks.choose_decoding(config)
     checks.check(config)
-    return Request(config, given, name is not None)
+    return Request(config, given, name is not None, flagged)
 
 
 def run_file(path: Path, variants: str) -> tuple[ConfigDict, str]:
     """What the file's `get_config` gives, and the variants if it takes none. The file is code, and is run."""
     module = load_plugin(path)
+    if not hasattr(module, "get_config"):
+        raise InputError(f"{path} has no get_config(). Add one, or give the file to --plugin.")
     try:
         takes_variants = inspect.signature(module.get_config).parameters
         stated = module.get_config(variants) if takes_variants else module.get_config()

@@ -38,6 +38,11 @@ def all_fields() -> dict[str, Field]:
                     f"{part.__name__}: the setting {name} needs a default, and a name that no other part "
                     "uses with another default."
                 )
+            if getattr(part, name.partition(".")[2]) != field.default:
+                raise InputError(
+                    f"{part.__name__} assigns to the inherited setting {name}, which would have no effect. "
+                    "Set it in the config."
+                )
     return fields
 
 

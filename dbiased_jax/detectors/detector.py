@@ -4,6 +4,7 @@ import abc
 import collections
 import functools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import flax.linen as nn
@@ -20,6 +21,7 @@ from dbiased_jax.core.features import ImageFeatures
 from dbiased_jax.core.regions import Regions
 from dbiased_jax.core.registry import Registry
 from dbiased_jax.core.resizing import Size, long_side_limit, reference_size
+from dbiased_jax.detectors.labelled_photos import LabelledPhotos
 from dbiased_jax.photos import Photo, checked_size
 from dbiased_jax.pretrained.tensors import Params
 
@@ -39,6 +41,8 @@ class Detector(abc.ABC):
         """What a user may choose. Each kind has its own subclass, and its values join the identity."""
 
     resampling: ClassVar = Image.Resampling.BILINEAR
+    sure_score: ClassVar = 0.8
+    """A detection with this score is worth showing."""
     classes: tuple[str, ...] | None = None
     """Names without background, in logit order. None where the weights carry no names."""
     class_count: int
@@ -66,6 +70,15 @@ class Detector(abc.ABC):
     @abc.abstractmethod
     def load(cls, source: str | None, settings: Any) -> Self:
         """`source` is None where the user gave only the name of the kind."""
+
+    @classmethod
+    def for_set(cls, source: str | None, settings: Any, photos: LabelledPhotos, scratch: Path) -> Self:
+        """The detector that prepares a set. It may learn from the photos, and keep its work in `scratch`."""
+        return cls.load(source, settings)
+
+    def own_weights(self) -> dict[str, np.ndarray]:
+        """What it has learnt from a set. These arrays travel with the set, its runs and their exports."""
+        return {}
 
     @abc.abstractmethod
     def input_sizes(self, size: Size) -> tuple[Size, Size]:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from dbiased_jax.backbones.maps import Backbone, Maps, Sizes, cell_count, conv, inside, scanned
+from dbiased_jax.backbones.resnet import normalised
 from dbiased_jax.core.regions import Regions, class_probabilities
 from dbiased_jax.core.resizing import Size
 from dbiased_jax.detectors import box_pooling, detector, suppression
@@ -23,8 +24,6 @@ MIN_SCORE = 0.1
 """Low, because the objects of a user's data set are often not COCO's, and get only weak scores."""
 _SAME_CLASS_IOU = 0.7
 _BOX_CHUNK = 16
-_RGB_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_RGB_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 # COCO numbers its 80 classes up to 90. The config names the gaps, but they were never annotated.
 _COCO_GAPS = {12: "street sign", 26: "hat", 29: "shoe", 30: "eye glasses", 45: "plate"}
@@ -84,7 +83,7 @@ class DetrNetwork(nn.Module):
     @nn.compact
     def __call__(self, pixels: UInt8[Array, "batch height width 3"], sizes: Sizes) -> DetrOutputs:
         batch, width, stride = len(pixels), self.width, self.backbone.strides[-1]
-        levels = self.backbone((pixels / 255 - _RGB_MEAN) / _RGB_DEVIATION * inside(pixels, sizes, 1), sizes)
+        levels = self.backbone(normalised(pixels) * inside(pixels, sizes, 1), sizes)
         cells = conv("projection", width, 1)(levels[-1])
         real_cells = inside(cells, sizes, stride).reshape(batch, 1, 1, -1)
         positions = _sine_positions(cells, cell_count(sizes, stride)).reshape(batch, -1, width)

@@ -2,12 +2,14 @@
 
 import reprlib
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.detectors.detector import DETECTORS, Detector
+from dbiased_jax.detectors.labelled_photos import LabelledPhotos
 
 DEFAULT = "detr"
 
@@ -17,7 +19,14 @@ def load_detector(name: str = DEFAULT, *, wanted: Sequence[str] | None = None, *
 
     A detector that can find any names looks for the `wanted` ones. The others keep their own classes.
     """
-    return _load(str(name), None, settings, wanted)
+    kind, source, checked = _resolve(str(name), None, settings, wanted)
+    return kind.load(source, checked)
+
+
+def detector_for_set(name: str, photos: LabelledPhotos, scratch: Path, **settings: Any) -> Detector:
+    """Like `load_detector`, but a kind that learns from the photos does so now."""
+    kind, source, checked = _resolve(name, None, settings, photos.classes)
+    return kind.for_set(source, checked, photos, scratch)
 
 
 def reload_detector(
@@ -30,7 +39,8 @@ def reload_detector(
     if not identity:
         return load_detector(source or DEFAULT, wanted=wanted)
     settings = {key: value for key, value in identity.items() if key not in ("kind", "weights")}
-    detector = _load(str(source or ""), identity["kind"], settings)
+    kind, place, checked = _resolve(str(source or ""), identity["kind"], settings)
+    detector = kind.load(place, checked)
     if detector.identity != identity:
         raise InputError(
             f"The model was trained on features of {identity}, but {source or identity['kind']} gives "
@@ -54,9 +64,9 @@ def _recognise(source: str) -> str:
     return kinds[0]
 
 
-def _load(
+def _resolve(
     name: str, expected_kind: str | None, settings: Mapping[str, Any], wanted: Sequence[str] | None = None
-) -> Detector:
+) -> tuple[type[Detector], str | None, Any]:
     kind, _, source = name.partition(":")
     if kind not in DETECTORS:
         kind, source = expected_kind or _recognise(name), name
@@ -68,4 +78,4 @@ def _load(
         raise InputError(
             f"The detector {kind!r} cannot take the settings {reprlib.repr(given)}: {error}."
         ) from error
-    return DETECTORS[kind].load(source or None, checked)
+    return DETECTORS[kind], source or None, checked

@@ -69,6 +69,7 @@ class Owl(Detector):
         classes: Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_CLASSES)] = ()
 
     resampling = Image.Resampling.BICUBIC
+    sure_score = 0.1
 
     def __init__(self, network: OwlNetwork, params: Params, digest: str, settings: Settings) -> None:
         super().__init__(network, params, digest, settings)
@@ -105,12 +106,12 @@ class Owl(Detector):
     def describe(self, outputs: OwlOutputs, size: Size, boxes: Boxes) -> Regions:
         blend = functools.partial(_blend_tokens, outputs, _token_boxes(outputs, size))
         features, logits = box_pooling.in_chunks(blend, boxes, _BOX_CHUNK)
-        return Regions(size, boxes, features=features, logits=_with_background(logits))
+        return Regions(size, boxes, features=features, logits=with_background(logits))
 
     def detect(self, outputs: OwlOutputs, size: Size) -> Regions:
         logits, boxes = np.asarray(outputs.logits), _token_boxes(outputs, size)
         kept = suppression.distinct(expit(logits), boxes, MIN_SCORE, _SAME_CLASS_IOU, MAX_DETECTIONS)
-        return self.describe(outputs, size, boxes[kept])._replace(logits=_with_background(logits[kept]))
+        return self.describe(outputs, size, boxes[kept])._replace(logits=with_background(logits[kept]))
 
 
 @jax.jit
@@ -129,22 +130,29 @@ def small_map(
 def _blend_tokens(
     outputs: OwlOutputs, token_boxes: Float[Array, "tokens 4"], boxes: Float[Array, "boxes 4"]
 ) -> tuple[Float[Array, "boxes width"], Float[Array, "boxes names"]]:
+    blend = functools.partial(jnp.matmul, shares_of(outputs.logits, token_boxes, boxes), precision="highest")
+    return blend(jax.lax.collapse(outputs.tokens, 0, 2)), blend(outputs.logits)
+
+
+def shares_of(
+    logits: Float[Array, "tokens names"],
+    token_boxes: Float[Array, "tokens 4"],
+    boxes: Float[Array, "boxes 4"],
+) -> Float[Array, "boxes tokens"]:
     """A box's features and logits are those of the tokens that find nearly that box, the surer ones most.
 
     A token describes the object that it finds, and little of its own patch, so a mean over the box is worse.
     """
     overlaps = jnp.nan_to_num(box_ops.iou(boxes[:, None], token_boxes[None]))
     votes = _OVERLAP_POWER * jnp.log(jnp.maximum(overlaps, 1e-6))
-    weights = nn.softmax(votes + nn.log_sigmoid(outputs.logits.max(axis=1))[None])
-    blend = functools.partial(jnp.matmul, weights, precision="highest")
-    return blend(jax.lax.collapse(outputs.tokens, 0, 2)), blend(outputs.logits)
+    return nn.softmax(votes + nn.log_sigmoid(logits.max(axis=1))[None])
 
 
 def _token_boxes(outputs: OwlOutputs, size: Size) -> Boxes:
     return box_ops.clip(suppression.from_fractions(np.asarray(outputs.boxes), size), *size)
 
 
-def _with_background(logits: Float[np.ndarray, "boxes names"]) -> Float[np.ndarray, "boxes classes"]:
+def with_background(logits: Float[np.ndarray, "boxes names"]) -> Float[np.ndarray, "boxes classes"]:
     """Beside a logit of 0, the softmax of one name is its sigmoid. Names that fit the same box share it."""
     return np.pad(logits, ((0, 0), (1, 0)))
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import BACKGROUND
 from dbiased_jax.core.reductions import share_of_mean
 from dbiased_jax.losses.cross_entropy import cross_entropy
@@ -83,7 +84,9 @@ def dual_biased_loss(
         stop_gradient: Whether the teacher is shielded from the gradient of L_kl.
         axis_name: The `pmap` axis, if any. Each device then returns its share: `psum` losses and gradients.
     """
-    labels, is_tail = jnp.asarray(labels), jnp.asarray(is_tail)
+    labels, is_tail, classes = jnp.asarray(labels), jnp.asarray(is_tail), logits.reweighted.shape[-1]
+    if not jnp.shape(class_weights) == is_tail.shape == (classes,):
+        raise InputError(f"class_weights and is_tail need {classes} entries each, the background's first.")
     mask = jnp.ones(labels.shape, bool) if mask is None else jnp.asarray(mask)
     kept = (is_tail if regularizer == "tail" else ~is_tail).at[BACKGROUND].set(kl_background)
     shield = jax.lax.stop_gradient if stop_gradient else lambda teacher: teacher
@@ -98,7 +101,7 @@ def dual_biased_loss(
         case "hard":
             divergence = -(one_hot * masked_log_softmax(logits.reweighted, kept)).sum(axis=-1)
         case _:
-            raise ValueError(f"regularizer must be head, hard, hard_logits or tail, not {regularizer!r}")
+            raise InputError(f"regularizer must be head, hard, hard_logits or tail, not {regularizer!r}")
 
     divergence *= jnp.where(labels == BACKGROUND, kl_background_pair_weight, 1)
     kl = share_of_mean(divergence, mask.astype(jnp.float32), axis_name)

@@ -3,6 +3,8 @@
 import numpy as np
 from jaxtyping import ArrayLike, Float32, Real
 
+from dbiased_jax.core.errors import InputError
+
 # IEF weights flatten near 1 / (1 - beta) samples. The paper's beta puts that at 7% of Visual Genome's
 # relations, and the usual 0.999 at 4% of VRD's.
 _FLAT_SHARE = 0.04
@@ -34,5 +36,5 @@ def class_weights(
             beta = default_beta(samples) if beta is None else beta
             weights = (1 - beta) / (1 - beta**samples)
         case _:
-            raise ValueError(f"weighting must be none, if, isf or ief, not {weighting!r}")
+            raise InputError(f"weighting must be none, if, isf or ief, not {weighting!r}")
     return (weights / weights.mean()).astype(np.float32)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from dbiased_jax.core.batch import Pairs
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.core.registry import Registry
 from dbiased_jax.losses.cross_entropy import cross_entropy
@@ -18,6 +19,15 @@ from dbiased_jax.models.scene_graph_model import Relations, SceneGraphModel
 
 Terms = dict[str, Float[Array, ""]]
 """This device's share of each term of a loss. Training logs each, and minimises their sum."""
+
+
+class OwnTerms(dict[str, Any]):
+    """Terms to which `|` only adds, so that a subclass cannot replace one by accident."""
+
+    def __or__(self, added: Any) -> Any:
+        if taken := [name for name in added if name in self]:
+            raise InputError(f"the loss already has a term {taken[0]!r}. Give yours another name.")
+        return OwnTerms({**self, **added})
 
 
 class Stage(Protocol):
@@ -69,7 +79,7 @@ class Method:
         return SceneGraphModel(**parts)
 
     def loss(self, relations: Relations, pairs: Pairs) -> Terms:
-        return {"predicates": self.cross_entropy(relations.logits.reweighted, pairs)}
+        return OwnTerms(predicates=self.cross_entropy(relations.logits.reweighted, pairs))
 
     def cross_entropy(self, logits: Float[Array, "pairs classes"], pairs: Pairs) -> Float[Array, ""]:
         return cross_entropy(logits, pairs.labels, pairs.mask, self.class_weights)

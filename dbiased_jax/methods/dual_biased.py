@@ -9,7 +9,7 @@ from dbiased_jax.core.batch import Pairs
 from dbiased_jax.core.field_types import Weight
 from dbiased_jax.core.reductions import DEVICE_AXIS
 from dbiased_jax.losses.dual_biased import DualLogits, dual_biased_loss
-from dbiased_jax.methods.base import METHODS, Method, Terms
+from dbiased_jax.methods.base import METHODS, Method, OwnTerms, Terms
 from dbiased_jax.models.scene_graph_model import Relations, SceneGraphModel
 
 
@@ -41,7 +41,7 @@ class DualBiased(Method):
             stop_gradient=self.stop_gradient,
             axis_name=DEVICE_AXIS,
         )
-        return {"unweighted": loss.unweighted, "reweighted": loss.reweighted, "kl": self.kl_weight * loss.kl}
+        return OwnTerms(unweighted=loss.unweighted, reweighted=loss.reweighted, kl=self.kl_weight * loss.kl)
 
     def logits(self, logits: DualLogits) -> Float[Array, "pairs classes"]:
         return {0: logits.unweighted, 0.5: logits.joined, 1: logits.reweighted}[self._weight_power]

@@ -77,7 +77,8 @@ class Results:
         return _read_metrics(folder, _Training).planned_steps == planned
 
     @classmethod
-    def read(cls, folder: Path) -> "Results":
+    def read(cls, folder: Path | str) -> "Results":
+        folder = Path(folder)
         identity = run_manifest.read(folder, _Identity)
         if not cls.is_finished(folder):
             raise InputError(f"{folder} has no {METRICS} and {OUTCOMES} of a finished run. {_REMEDY}")

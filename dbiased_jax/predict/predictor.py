@@ -34,7 +34,6 @@ from dbiased_jax.runs.stored_weights import load_variables
 logger = logging.getLogger(__name__)
 
 BUNDLED_MODEL = Path(__file__).parents[1] / "bundled_model"
-MIN_OBJECT_SCORE = 0.8
 
 PathLike = str | os.PathLike[str]
 PhotoLike = PathLike | Image.Image | np.ndarray
@@ -68,6 +67,7 @@ class Predictor:
         balance: From 0, the likeliest predicates, to 1, the best mean recall; or "auto", the value that
             was best on validation. By default, 0 in graphs for reading, and the run's own in the others.
         min_score: A detected object needs this score, or in SGCls and SGDet a relation, to be listed.
+            The default suits the detector.
     """
 
     def __init__(
@@ -78,8 +78,7 @@ class Predictor:
         balance: Balance | None = None,
         min_score: float | None = None,
     ) -> None:
-        self._min_score = MIN_OBJECT_SCORE if min_score is None else min_score
-        if not 0 <= self._min_score <= 1:
+        if min_score is not None and not 0 <= min_score <= 1:
             raise InputError(f"the least object score is {min_score}; it must be from 0 to 1.")
         folder = BUNDLED_MODEL if workdir is None else local_path(workdir, "workdir")
         self._folder = folder.absolute()
@@ -88,7 +87,7 @@ class Predictor:
             self._detector = str(self._folder / FITTED_DETECTOR)
         self.run = Run.open(folder)
         self.vocabulary = self.run.vocabulary
-        self.finder = RegionFinder(self.run, self._detector, self._min_score)
+        self.finder = RegionFinder(self.run, self._detector, min_score)
         self._engine = Engine(self.run, jax.local_devices()[:1])
         self._variables = self._engine.place(load_variables(folder, self.run))
         self._decoding = Decoding.of(self.run, balance)
@@ -216,7 +215,7 @@ class Predictor:
             )
         graph, rows = selection.graph(source, scores), np.arange(len(scores.labels))
         if not request.is_given:
-            graph, rows = drop_weak_objects(graph, self._min_score)
+            graph, rows = drop_weak_objects(graph, self.finder.min_score)
         if request.drawing:
             from dbiased_jax.drawing import picture
 

@@ -11,12 +11,12 @@ from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import BACKGROUND, SceneGraph, Vocabulary
 from dbiased_jax.core.regions import Regions
+from dbiased_jax.detectors.class_mapping import map_classes
 from dbiased_jax.detectors.detector import Detector
 from dbiased_jax.detectors.loading import reload_detector
 from dbiased_jax.formats.completion import box_extent
 from dbiased_jax.formats.photo_folder import is_resized_copy
 from dbiased_jax.photos import Photo
-from dbiased_jax.detectors.class_mapping import map_classes
 from dbiased_jax.prepare import photo_features
 from dbiased_jax.runs.run import Run
 
@@ -62,7 +62,7 @@ def framed(graph: SceneGraph, photo: Photo | None) -> SceneGraph:
 
 
 class RegionFinder:
-    def __init__(self, run: Run, detector: str | None, min_score: float) -> None:
+    def __init__(self, run: Run, detector: str | None, min_score: float | None) -> None:
         self._run, self._detector_name, self._min_score = run, detector, min_score
         self.left_out: collections.Counter[str] = collections.Counter()
         """Confident detections of classes that the model does not know."""
@@ -78,6 +78,14 @@ class RegionFinder:
                 "Give graph lines, and their feature files with --features."
             )
         return reload_detector(trained_on, self._detector_name, self._run.vocabulary.objects)
+
+    @property
+    def min_score(self) -> float:
+        """For a detected object. A model that names the boxes is surer of them than a shy detector."""
+        usual = (
+            self.detector.sure_score if self._run.inputs.reads_labels else max(self.detector.sure_score, 0.5)
+        )
+        return usual if self._min_score is None else self._min_score
 
     @property
     def given_vocabulary(self) -> Vocabulary:
@@ -124,8 +132,8 @@ class RegionFinder:
         labels, scores = found.best_classes()
         # Only PredCls relies on the detector's labels. The other tasks name the boxes themselves.
         if inputs.reads_labels:
-            labels = self._translate(labels, scores >= self._min_score)
-            kept = np.flatnonzero((scores >= self._min_score) & (labels != BACKGROUND))
+            labels = self._translate(labels, scores >= self.min_score)
+            kept = np.flatnonzero((scores >= self.min_score) & (labels != BACKGROUND))
             found, labels, scores = found.take(kept), labels[kept], scores[kept]
         objects: dict[str, Any] = {"boxes": found.boxes, "labels": labels, "object_scores": scores}
         return dataclasses.replace(source, size=found.size, **objects), found._replace(labels=labels)

@@ -27,7 +27,13 @@ _VARYING_FILES = re.compile(
 )
 
 
-def join(staging: Staging, graph_set: GraphSet, origin: FeatureOrigin, written: Sequence[Written], fitted: Mapping[str, Any] | None) -> None:
+def join(
+    staging: Staging,
+    graph_set: GraphSet,
+    origin: FeatureOrigin,
+    written: Sequence[Written],
+    fitted: Mapping[str, Any] | None,
+) -> None:
     """The records stay where they are, and are not read."""
     folder, vocabulary = staging.set_folder, graph_set.vocabulary
     names = tuple(each.part.name for each in written)

@@ -24,11 +24,13 @@ def describe(examples: Iterable[Example], vocabulary: Vocabulary, names: Sequenc
         labels, scores = regions.best_classes()
         if mapping is not None:
             labels = mapping[labels]
-        elif np.shape(regions.logits)[1] != len(vocabulary.objects) + 1:
+        elif regions.logits is None or regions.logits.shape[1] != len(vocabulary.objects) + 1:
             labels = np.zeros_like(labels)
         if len(graph.boxes):
             truths.append(graph)
-            detected.append(dataclasses.replace(graph, boxes=regions.boxes, labels=labels, object_scores=scores))
+            detected.append(
+                dataclasses.replace(graph, boxes=regions.boxes, labels=labels, object_scores=scores)
+            )
     if not truths:
         return None
     named, nameless = Quality.of(truths, detected), Quality.of(_one_class(truths), _one_class(detected))

@@ -2,16 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float
 
 from dbiased_jax import photos
 from dbiased_jax.core import boxes
-from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
-from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph
+from dbiased_jax.core.graphs import BACKGROUND, SceneGraph
 from dbiased_jax.core.regions import Regions
 from dbiased_jax.detectors.detector import Detector
 from dbiased_jax.detectors.labelled_photos import LabelledPhotos

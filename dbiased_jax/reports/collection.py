@@ -25,7 +25,7 @@ class Collection:
         return {table.title: table for table in self.tables}[title]
 
 
-def collect(folders: Sequence[Path], baseline: str | None = None) -> Collection:
+def collect(folders: Sequence[Path | str], baseline: str | None = None) -> Collection:
     """Each folder is a run or a sweep, or holds some at any depth.
 
     `baseline` is a row's label, or a folder of its runs. In the tables that have that row, all others are
@@ -33,7 +33,7 @@ def collect(folders: Sequence[Path], baseline: str | None = None) -> Collection:
     """
     sweeps: dict[Path, Path] = {}
     runs: dict[Path, Path] = {}
-    for folder in folders:
+    for folder in map(Path, folders):
         if not folder.is_dir():
             raise InputError(f"{folder} is no folder. Name a run, or a folder of runs.")
         if not (found := list(_find(folder, set()))):

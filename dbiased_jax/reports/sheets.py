@@ -15,8 +15,8 @@ from dbiased_jax.reports.collection import task_name
 from dbiased_jax.reports.groups import AREA, Group, Table
 
 COMPARED = (*MEAN_OF, "Mean")
-_SHOWN = (*COMPARED, "phrase-R@50", "phrase-R@100", "wmAP_rel", "wmAP_phr", "score_wtd", AREA)
-_SHOWN += ("detection_mAP", "both_ends")
+_OF_BOXES = ("detection_mAP", "both_ends")
+_SHOWN = (*COMPARED, "phrase-R@50", "phrase-R@100", "wmAP_rel", "wmAP_phr", "score_wtd", AREA, *_OF_BOXES)
 _CONDITIONS = ("data", "task", "inputs", "split", "protocol")
 _NOTHING = "–"
 

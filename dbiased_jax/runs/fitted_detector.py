@@ -12,5 +12,8 @@ def carry(source: Path, folder: Path) -> None:
     if not (source / FITTED_DETECTOR).exists():
         (folder / FITTED_DETECTOR).unlink(missing_ok=True)
         return
-    with (source / FITTED_DETECTOR).open("rb") as original, atomic.write_file(folder / FITTED_DETECTOR) as copy:
+    with (
+        (source / FITTED_DETECTOR).open("rb") as original,
+        atomic.write_file(folder / FITTED_DETECTOR) as copy,
+    ):
         shutil.copyfileobj(original, copy)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from dbiased_jax.core.batch import Batch
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import BACKGROUND
 from dbiased_jax.losses.cross_entropy import cross_entropy
 from dbiased_jax.methods.base import Method, Terms
@@ -19,6 +20,8 @@ def loss_terms(method: Method, scene: Scene, relations: Relations, batch: Batch)
     others = dict(context.losses or {})
     if context.logits is not None:
         others["objects"] = cross_entropy(context.logits, objects.labels, objects.mask)
+    if arrays := [name for name, term in {**terms, **others}.items() if jnp.ndim(term)]:
+        raise InputError(f"the loss term {arrays[0]!r} must be one number. Average it with share_of_mean.")
     return {**terms, **others, "total": jnp.stack([*terms.values(), *others.values()]).sum()}
 
 

@@ -104,9 +104,13 @@ def describe(run: Run, devices: Sequence[Any]) -> str:
     config, loss = run.config, run.config.loss
     tail = f"{run.is_tail.sum()} of {len(run.vocabulary.predicates)} predicates"
     tail += ", as named" if loss.tail else f", with under {loss.tail_threshold:.3g} samples"
+    if not run.is_tail.any():
+        tail += ". To count some as rare, raise loss.tail_threshold"
+    bases = [name for name, base in parts.METHODS.items() if base in type(run.method).__mro__[1:]]
+    method = loss.method + (f", which extends {bases[0]}" if bases else "")
     weights = loss.weighting + (f", beta {loss.beta:.6g}" if loss.weighting == "ief" else "")
     return (
-        f"Model: {config.model.encoder}, {config.task}, method {loss.method}\n"
+        f"Model: {config.model.encoder}, {config.task}, method {method}\n"
         f"{comparison.from_paper(config)}\n"
         f"Inputs: {', '.join(run.inputs.row_shapes) or 'labels and boxes only'}\n"
         f"Devices: {len(devices)} × {devices[0].device_kind} ({devices[0].platform})\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 import jax
 from ml_collections import ConfigDict
 
-from dbiased_jax.config import comparison, paths, variants
+from dbiased_jax.config import checks, comparison, paths, variants
 from dbiased_jax.config.fields import LENGTH
 from dbiased_jax.config.loading import Request
 from dbiased_jax.config.values import change
@@ -27,11 +27,13 @@ from dbiased_jax.training.warm_start import WarmStart, source_encoder
 logger = logging.getLogger(__name__)
 
 
-def begin(config: ConfigDict, prepared: PreparedSet, workdir: Path) -> tuple[Run, TrainState]:
+def begin(request: Request, prepared: PreparedSet, workdir: Path) -> tuple[Run, TrainState]:
+    config = request.config
     source, vectors = config.train.warm_start, None
     run = _with_zero_shot(
         plan_run(config, prepared, source_encoder(Path(source)) if source else None), config
     )
+    checks.refuse_idle_flags(run.config, request.flagged)
     if config.model.word_vectors:
         vectors = read_class_vectors(Path(config.model.word_vectors), run)
         run = run.having_found({"model.embedding_width": vectors.classes.shape[1]})
@@ -51,13 +53,13 @@ def resume(run: Run, request: Request, prepared: PreparedSet, workdir: Path) -> 
             f"{workdir} was trained on another data set (fingerprint {run.data_fingerprint[:12]}) than "
             f"{prepared.folder} ({prepared.description.fingerprint[:12]}). Choose another --workdir."
         )
-    stored, (asked, given, names_config) = run.config, request
+    stored, (asked, given, names_config, _) = run.config, request
     differences = comparison.differences(stored, workdir, asked, run.found)
     compared = {*given, *(variants.fields_in_effect(stored) if names_config else ())}
     if refused := "".join(f"\n  {line}" for name, line in differences.items() if name in compared):
         raise InputError(
             f"{workdir} holds a run with another config. Choose another --workdir, or to resume that run, "
-            f"give --workdir alone.{refused}"
+            f"give --workdir alone, with any --plugin.{refused}"
         )
     if differences:
         logger.info("The stored config applies, with its own %s.", ", ".join(differences))

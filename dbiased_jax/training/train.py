@@ -55,7 +55,7 @@ def train(
             run, state = resume(Run.open(workdir), request, prepared, workdir), None
         else:
             checkpoints.Checkpoints(workdir, "best").clear()
-            run, state = begin(config, prepared, workdir)
+            run, state = begin(request, prepared, workdir)
         logger.info(planning.describe(run, devices))
         engine = Engine(run, devices[own])
         validates = prepared.has_relations("val") and not run.config.data.train_on_validation
@@ -117,7 +117,11 @@ def _check_workdir(workdir: Path) -> None:
         return
     # A run that was stopped before its first save leaves these, and starts again.
     is_ours = (workdir / MANIFEST).exists() or (workdir / LOCK).exists()
-    for name in (METRICS, WEIGHTS, *(() if is_ours else (*FILES, FITTED_DETECTOR, OUTCOMES, checkpoints.FOLDER))):
+    for name in (
+        METRICS,
+        WEIGHTS,
+        *(() if is_ours else (*FILES, FITTED_DETECTOR, OUTCOMES, checkpoints.FOLDER)),
+    ):
         if (workdir / name).exists():
             raise InputError(f"{workdir} holds {name}, but no run to resume. Choose another --workdir.")
 

@@ -6,9 +6,9 @@ from PIL import Image
 
 from dbiased_jax.cli.main import main
 from dbiased_jax.core.regions import Regions
+from dbiased_jax.detectors.labelled_photos import LabelledPhotos
 from dbiased_jax.formats import readers
 from dbiased_jax.formats.options import ReadOptions
-from dbiased_jax.detectors.labelled_photos import LabelledPhotos
 from dbiased_jax.prepare.photo_features import PhotoFeatures
 from tests.formats import samples
 from tests.formats.samples import FORMAT_OF

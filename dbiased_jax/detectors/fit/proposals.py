@@ -1,0 +1,48 @@
+"""Runs both heads on one photo's view."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from dbiased_jax.core.resizing import Size
+from dbiased_jax.detectors.fit.choice import SHORTLIST, Shortlist
+from dbiased_jax.detectors.fit.heads import HEADS, Candidates
+from dbiased_jax.detectors.fit.views import View
+from dbiased_jax.pretrained.tensors import Params
+
+
+class Proposals(NamedTuple):
+    view: View
+    tokens: Candidates
+    cells: Candidates
+
+    def shortlists(self, size: Size) -> tuple[Shortlist, Shortlist]:
+        def shortlist(found: Candidates) -> Shortlist:
+            scores, boxes = jax.device_get(_best(found))
+            return Shortlist(scores, in_pixels(boxes, size))
+
+        return shortlist(self.tokens), shortlist(self.cells)
+
+
+@jax.jit
+def propose(heads: Params, names: Float[Array, "classes text_width"], view: View) -> Proposals:
+    batch = jax.tree.map(lambda part: part[None], view)
+    with jax.default_matmul_precision("highest"):
+        found = {
+            name: head.apply({"params": heads[name]}, batch, names, False) for name, head in HEADS.items()
+        }
+    return Proposals(view, **jax.tree.map(lambda part: part[0], found))
+
+
+def in_pixels(corners: Float[np.ndarray, "boxes 4"], size: Size) -> Float[np.ndarray, "boxes 4"]:
+    """Inside the image, and at least a pixel wide."""
+    pixels = corners.clip(0, 1) * np.tile(np.array(size, np.float32), 2)
+    return np.hstack([pixels[:, :2], np.maximum(pixels[:, :2], pixels[:, 2:] - 1)])
+
+
+@jax.jit
+def _best(found: Candidates) -> tuple[Float[Array, "best classes"], Float[Array, "best 4"]]:
+    _, rows = jax.lax.top_k(found.logits.max(axis=1), min(SHORTLIST, len(found.logits)))
+    return jax.nn.sigmoid(found.logits[rows]), found.boxes[rows]
