@@ -1,7 +1,6 @@
 """Each object by itself, with no context. The paper has no such encoder; on small sets, context overfits."""
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from dbiased_jax.core.batch import Batch
@@ -12,14 +11,10 @@ from dbiased_jax.models.layers import Columns, Linear
 
 @ENCODERS.register("mlp")
 class MLP(Encoder):
-    correct_detector: bool = False
-    """Where the detector has the set's classes, learn only a correction to its scores."""
-
     def setup(self) -> None:
         self.object_layer = Linear(self.blueprint.feed_forward)
         self.object_dropout = nn.Dropout(self.blueprint.dropout)
-        start = nn.initializers.zeros if self._corrects else None
-        self.classifier = Linear(self.blueprint.object_classes, kernel_init=start)
+        self.classifier = Linear(self.blueprint.object_classes)
         self.edge_layer = Linear(self.blueprint.hidden)
 
     def contextualise(self, evidence: Evidence, batch: Batch, train: bool) -> ObjectContext:
@@ -27,14 +22,7 @@ class MLP(Encoder):
         if not self.blueprint.names_objects:
             return ObjectContext(states=positions, positions=positions)
         states = nn.relu(self.object_layer(evidence.appearance.extended(positions)))
-        logits = self.classifier(self.object_dropout(states, not train))
-        if self._corrects:
-            logits += jnp.log(evidence.probabilities + 1e-6)
-        return ObjectContext(states, positions, logits)
-
-    @property
-    def _corrects(self) -> bool:
-        return self.correct_detector and not self.blueprint.foreign_classes
+        return ObjectContext(states, positions, self.classifier(self.object_dropout(states, not train)))
 
     def relate(
         self, appearance: Columns, context: ObjectContext, train: bool
