@@ -54,6 +54,15 @@ def test_help_starts_neither_jax_nor_tensorflow(verb):
     assert "usage: dbiased" in python("-c", program, *verb.split(), "--help", cwd=ROOT)
 
 
+def test_small_jobs_do_not_wait_for_scipy(tmp_path):
+    box = '{"label": "cat", "box": [0, 0, 50, 50]}'
+    path, relation = tmp_path / "a.jsonl", '{"subject": 0, "predicate": "on", "object": 1}'
+    path.write_text(f'{{"id": 1, "objects": [{box}, {box}], "relations": [{relation}]}}')
+    program = "import sys; sys.modules.update(scipy=None); from dbiased_jax.cli.main import main; main()"
+    assert "cat" in python("-c", program, "convert", path, cwd=ROOT)
+    assert "Mean" in python("-c", program, "score", path, path, cwd=ROOT)
+
+
 def test_the_step_and_the_predictor_need_no_tensorflow():
     program = """
 import sys; sys.modules.update(tensorflow=None, tensorflow_datasets=None)

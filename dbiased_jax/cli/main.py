@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dbiased_jax.cli import path_checks, termination
+from dbiased_jax.cli import termination
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.plugins import load_plugin
 from dbiased_jax.runtime import process_settings
@@ -58,6 +58,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(sys.argv[1:] if argv is None else argv)
     process_settings.tune()
+    from dbiased_jax.cli import path_checks  # It needs NumPy, for which `--help` should not wait.
+
     logger = logging.getLogger("dbiased_jax")
     logger.handlers = [BarAwareHandler()]
     logger.setLevel(logging.INFO)

@@ -7,7 +7,6 @@ import numpy as np
 from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import GraphSet, SceneGraph
-from dbiased_jax.formats import splitting
 
 THREE_WAY_SHARES = (0.7, 0.1, 0.2)
 VALIDATION_SHARES = (0.9, 0.1)
@@ -80,6 +79,8 @@ def box_extent(graph: SceneGraph) -> tuple[int, int]:
 
 def _with_splits(graph_set: GraphSet) -> GraphSet:
     graphs, caveats, classes = graph_set.graphs, graph_set.caveats, graph_set.vocabulary.objects
+    from dbiased_jax.formats import splitting  # SciPy would double the time of a small `convert` or `score`.
+
     splits = [graph.split or "train" for graph in graphs]
     usable = {split for split, graph in zip(splits, graphs, strict=True) if len(graph.relations)}
     if "train" not in usable or len(usable) == 1:

@@ -4,7 +4,6 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import h5py
 import msgspec
 import numpy as np
 from jaxtyping import Float64, Real
@@ -124,6 +123,8 @@ class Vg150(Format):
 
 
 def _read_arrays(path: Path) -> _Arrays:
+    import h5py  # The registry imports this file for every format.
+
     arrays: _Arrays = {}
     try:
         with h5py.File(path, "r") as file, Faults() as faults:
@@ -153,7 +154,9 @@ def _read_arrays(path: Path) -> _Arrays:
     return arrays
 
 
-def _array_problem(file: h5py.File, key: str, columns: int) -> str | None:
+def _array_problem(file: Any, key: str, columns: int) -> str | None:
+    import h5py
+
     if not isinstance(file.get(key, getlink=True), h5py.HardLink) or not isinstance(file[key], h5py.Dataset):
         return "missing. Is this VG-SGG.h5 or VG-SGG-with-attri.h5?"
     array = file[key]
