@@ -34,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--min-score", type=float, metavar="S", help="least score of a detected object")
     parser.add_argument("--photos", type=Path, metavar="DIR", help="the photos of the graph lines")
     parser.add_argument("--features", type=Path, metavar="DIR", help="their feature files, as for prepare")
-    parser.add_argument("--detector", metavar="D", help="a kind (default: detr), hub id, folder or file")
+    parser.add_argument(
+        "--detector", metavar="D", help="a kind (default: the run's own, or detr), hub id, folder or file"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

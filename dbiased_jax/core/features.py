@@ -74,3 +74,5 @@ class FeatureOrigin:
     """The identity of the detector that computed them, if one of ours did."""
     classes: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
     """Names for the columns of "box_logits" and "detection_logits", without background, where known."""
+    given_detections: bool = False
+    """Whether the detections are another detector's, for which ours only computed features."""

@@ -34,6 +34,8 @@ class SetDescription:
     caveats: tuple[str, ...]
     row_shapes: dict[str, tuple[int, ...]]
     origin: FeatureOrigin
+    fitted_detector: str | None = None
+    """The SHA-256 of its file, if the set has one."""
 
 
 def index_path(folder: Path, split: str) -> Path:

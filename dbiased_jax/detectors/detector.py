@@ -43,6 +43,8 @@ class Detector(abc.ABC):
     resampling: ClassVar = Image.Resampling.BILINEAR
     sure_score: ClassVar = 0.8
     """A detection with this score is worth showing."""
+    is_calibrated: ClassVar = False
+    """Whether its scores are the probabilities of being right on the set's photos."""
     classes: tuple[str, ...] | None = None
     """Names without background, in logit order. None where the weights carry no names."""
     class_count: int

@@ -108,7 +108,7 @@ class FasterRcnn(Detector):
 
     @classmethod
     def recognises(cls, source: str) -> bool:
-        return Path(source).expanduser().is_file() and Path(source).suffix != ".safetensors"
+        return Path(source).expanduser().is_file() and Path(source).suffix not in (".safetensors", ".npz")
 
     @classmethod
     def load(cls, source: str | None, settings: Settings) -> Self:

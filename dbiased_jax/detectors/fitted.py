@@ -27,7 +27,7 @@ _BOX_CHUNK = 32
 
 @DETECTORS.register("fit")
 class Fitted(Detector):
-    sure_score = 0.5
+    sure_score, is_calibrated = 0.5, True
 
     def __init__(self, weights: FittedWeights, viewer: views.Viewer) -> None:
         super().__init__(viewer.frozen.owl, weights.heads, weights.digest(), self.Settings())

@@ -32,7 +32,7 @@ def export(workdir: Path, folder: Path, run: Run, max_boxes: int | None) -> None
             array_files.save(
                 staging / stored_weights.WEIGHTS, stored_weights.flatten(variables), compress=False
             )
-            fitted_detector.carry(workdir, staging)
+            fitted_detector.carry(workdir, staging, run.fitted_detector)
             if max_boxes is not None:
                 stablehlo.write(staging, run, max_boxes)
             publish_folder(staging, folder)

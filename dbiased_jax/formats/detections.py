@@ -59,6 +59,9 @@ def read(path: Path, graph_set: GraphSet) -> tuple[tuple[str, ...], dict[str, Sc
     with Faults() as faults:
         for graph in detected.graphs:
             if image := images.get(graph.id):
+                if graph.ignore_exif and not image.ignore_exif:
+                    problem = "has ignore_exif, unlike the set. Give boxes of the upright photo."
+                    faults.add(f"{path}, image {graph.id!r}", problem)
                 if graph.size and image.size and graph.size != image.size:
                     problem = f"sized {graph.size}, but {image.size} in the set. Give original pixels."
                     faults.add(f"{path}, image {graph.id!r}", problem)

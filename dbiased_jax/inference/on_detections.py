@@ -24,8 +24,8 @@ def fields_to_read(run: Run, prepared: PreparedSet) -> RowShapes:
     names = prepared.description.origin.classes.get("detection_logits", classes)
     if names != classes or stored["detection_logits"] != (len(classes) + 1,):
         raise InputError(
-            f"the detections in {prepared.folder} are of other classes than the run's. "
-            "Rename them, or train with --config.task=sgdet, which learns to translate them."
+            f"the detections in {prepared.folder} have other classes than the run, or another order. "
+            "Prepare the set with a detector of these classes, or train with --config.task=sgdet."
         )
     needed = {DETECTED_NAMES[part]: shape for part in GIVEN_NAMES if (shape := run.inputs.row_shape(part))}
     if lacking := [field for field, shape in needed.items() if stored.get(field) != shape]:

@@ -83,9 +83,9 @@ class Predictor:
         folder = BUNDLED_MODEL if workdir is None else local_path(workdir, "workdir")
         self._folder = folder.absolute()
         self._detector = local_detector(detector, "detector") if detector else None
-        if not detector and (folder / FITTED_DETECTOR).exists():
-            self._detector = str(self._folder / FITTED_DETECTOR)
         self.run = Run.open(folder)
+        if self.run.fitted_detector and not detector:
+            self._detector = str(self._folder / FITTED_DETECTOR)
         self.vocabulary = self.run.vocabulary
         self.finder = RegionFinder(self.run, self._detector, min_score)
         self._engine = Engine(self.run, jax.local_devices()[:1])
@@ -213,6 +213,8 @@ class Predictor:
             scores = dataclasses.replace(
                 scores, boxes=source.boxes, object_scores=scores.object_scores * weights
             )
+        if selection.for_reading and not request.is_given:
+            scores = self.finder.tempered(scores, request.regions)
         graph, rows = selection.graph(source, scores), np.arange(len(scores.labels))
         if not request.is_given:
             graph, rows = drop_weak_objects(graph, self.finder.min_score)

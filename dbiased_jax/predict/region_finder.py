@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import logging
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,18 @@ import numpy as np
 from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import BACKGROUND, SceneGraph, Vocabulary
-from dbiased_jax.core.regions import Regions
+from dbiased_jax.core.regions import Regions, class_probabilities
 from dbiased_jax.detectors.class_mapping import map_classes
 from dbiased_jax.detectors.detector import Detector
 from dbiased_jax.detectors.loading import reload_detector
 from dbiased_jax.formats.completion import box_extent
 from dbiased_jax.formats.photo_folder import is_resized_copy
+from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.photos import Photo
 from dbiased_jax.prepare import photo_features
 from dbiased_jax.runs.run import Run
+
+logger = logging.getLogger(__name__)
 
 
 def box_outside(graph: SceneGraph, size: tuple[int, int]) -> str | None:
@@ -66,6 +70,7 @@ class RegionFinder:
         self._run, self._detector_name, self._min_score = run, detector, min_score
         self.left_out: collections.Counter[str] = collections.Counter()
         """Confident detections of classes that the model does not know."""
+        self._has_warned = False
 
     @functools.cached_property
     def detector(self) -> Detector:
@@ -114,6 +119,12 @@ class RegionFinder:
         given = given._replace(features=seen.features, logits=seen.logits, feature_map=seen.feature_map)
         if not inputs.reads_detections:
             return given
+        if graph.object_scores is None and not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "This SGDet model takes your boxes as its detections. If they are annotations, a score of "
+                "the result is no SGDet figure. For that, give it the photos, or use `dbiased evaluate`."
+            )
         classes = inputs.foreign_classes or len(self._run.vocabulary.objects) + 1
         # A model trained on our Faster R-CNN's output reads that detector's view of the boxes.
         if seen.logits is None or inputs.logit_names:
@@ -123,7 +134,9 @@ class RegionFinder:
     def of_photo(self, source: SceneGraph, photo: Photo) -> tuple[SceneGraph, Regions]:
         """The detections, also as the objects of `source`, with their scores."""
         inputs, detector = self._run.inputs, self.detector
-        if inputs.reads_detections and inputs.logit_names != detector.classes:
+        if inputs.reads_detections and (
+            inputs.origin.given_detections or inputs.logit_names != detector.classes
+        ):
             raise InputError(
                 "this model was trained on another detector's boxes. Give them as graph lines, with --photos."
             )
@@ -137,6 +150,15 @@ class RegionFinder:
             found, labels, scores = found.take(kept), labels[kept], scores[kept]
         objects: dict[str, Any] = {"boxes": found.boxes, "labels": labels, "object_scores": scores}
         return dataclasses.replace(source, size=found.size, **objects), found._replace(labels=labels)
+
+    def tempered(self, scores: PairScores, detected: Regions) -> PairScores:
+        """A model that has learnt its training photos by heart is surer of a box than the detector may be."""
+        inputs = self._run.inputs
+        if not (inputs.reads_detections and self.detector.is_calibrated) or inputs.foreign_classes:
+            return scores
+        assert detected.logits is not None
+        ceilings = class_probabilities(detected.logits)[np.arange(len(scores.labels)), scores.labels]
+        return dataclasses.replace(scores, object_scores=np.minimum(scores.object_scores, ceilings))
 
     def _translate(self, labels: np.ndarray, confident: np.ndarray) -> np.ndarray:
         names, vocabulary = self.detector.classes, self._run.vocabulary

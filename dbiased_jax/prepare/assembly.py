@@ -1,5 +1,6 @@
 """Makes finished parts a prepared set: adds the files that describe them, and moves the folder into place."""
 
+import hashlib
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -51,8 +52,10 @@ def join(
         array_files.save(store.index_path(folder, split), vars(Index.join([w.records for w in members])))
         if split != "test":
             array_files.save(store.statistics_path(folder, split), vars(Statistics.count(graphs, vocabulary)))
+    checksum = None
     if fitted:
         array_files.save(folder / FITTED_DETECTOR, fitted, compress=False)
+        checksum = hashlib.sha256((folder / FITTED_DETECTOR).read_bytes()).hexdigest()
     with open_output(folder / store.VOCABULARY, overwrite=True) as file:
         vocabulary_file.write(vocabulary, file)
     description = store.SetDescription(
@@ -63,6 +66,7 @@ def join(
         caveats=graph_set.caveats,
         row_shapes=written[0].receipt.row_shapes,
         origin=origin,
+        fitted_detector=checksum,
     )
     _write_tfds_metadata(folder, description, by_split)
     manifests.write(folder / store.MANIFEST, description, store.VERSION)

@@ -49,7 +49,7 @@ class PhotoFeatures:
             self._detections = {
                 image: dataclasses.replace(graph, labels=ids[graph.labels]) for image, graph in by_id.items()
             }
-        self.origin = FeatureOrigin(detector.identity, classes)
+        self.origin = FeatureOrigin(detector.identity, classes, given_detections=bool(detections))
 
     def where(self, graph: SceneGraph) -> str:
         return str(self._photos.path(graph))

@@ -1,19 +1,26 @@
 """A fitted detector's weights travel from the prepared set to the run, and from there to each export."""
 
-import shutil
+import hashlib
 from pathlib import Path
 
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import FITTED_DETECTOR
 from dbiased_jax.files import atomic
 
 
-def carry(source: Path, folder: Path) -> None:
-    """Afterwards `folder` has the same detector as `source`, or like it none."""
-    if not (source / FITTED_DETECTOR).exists():
-        (folder / FITTED_DETECTOR).unlink(missing_ok=True)
+def is_whole(folder: Path, checksum: str) -> bool:
+    path = folder / FITTED_DETECTOR
+    return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == checksum
+
+
+def carry(source: Path, folder: Path, checksum: str | None) -> None:
+    """Gives `folder` the file that has the checksum, if there is one."""
+    if checksum is None or is_whole(folder, checksum):
         return
-    with (
-        (source / FITTED_DETECTOR).open("rb") as original,
-        atomic.write_file(folder / FITTED_DETECTOR) as copy,
-    ):
-        shutil.copyfileobj(original, copy)
+    if not is_whole(source, checksum):
+        raise InputError(
+            f"{source / FITTED_DETECTOR} is missing, damaged or another set's. "
+            "Copy it from the prepared set, or from a run or an export of that set."
+        )
+    with atomic.write_file(folder / FITTED_DETECTOR) as copy:
+        copy.write((source / FITTED_DETECTOR).read_bytes())

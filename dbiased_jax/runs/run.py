@@ -53,6 +53,7 @@ class _Manifest:
     found: tuple[str, ...] = ()
     reading_balance: float | None = None
     plugins: tuple[_PlugIn, ...] = ()
+    fitted_detector: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -71,6 +72,8 @@ class Run:
     """The config fields that the run has filled in from its sources or stages, whatever it was given."""
     reading_balance: float | None = None
     """The one that the user gave to `export`. A balance in the config alone was tuned for a metric."""
+    fitted_detector: str | None = None
+    """The checksum of the detector that travels with the run."""
 
     @classmethod
     def open(cls, folder: Path) -> "Run":
@@ -100,6 +103,7 @@ class Run:
             triplet_file.read(folder / _ZERO_SHOT, vocabulary) if config.evaluate.zero_shot else None,
             manifest.found,
             manifest.reading_balance,
+            manifest.fitted_detector,
         )
 
     def save(self, folder: Path) -> None:
@@ -122,6 +126,7 @@ class Run:
             self.found,
             self.reading_balance,
             needed,
+            self.fitted_detector,
         )
         manifests.write(folder / MANIFEST, manifest, run_manifest.VERSION)
 

@@ -54,7 +54,14 @@ def plan_run(config: ConfigDict, prepared: PreparedSet, encoder: str | None = No
             "which sees only what the set has, add --config.data.needs_pixels=false."
         )
     statistics = prepared.statistics(training_splits(data.train_on_validation, prepared))
-    run = Run(config, prepared.vocabulary, statistics, inputs, description.fingerprint)
+    run = Run(
+        config,
+        prepared.vocabulary,
+        statistics,
+        inputs,
+        description.fingerprint,
+        fitted_detector=description.fitted_detector,
+    )
     feed, counts = Feed(run, prepared), statistics.predicate_counts
     if data.every_relation:
         counts[:] = np.bincount(statistics.triplets[:, 2], statistics.annotated, len(counts))

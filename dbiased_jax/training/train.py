@@ -71,9 +71,7 @@ def train(
             state = loop.restore(jax.eval_shape(make_initializer(run), 0))
         # Only now is it sure that the run can go on. A refusal has changed nothing.
         if hosts.is_writer():
-            # A resumed run keeps its own copy, whatever has become of the set's.
-            if not (start and (workdir / FITTED_DETECTOR).exists()):
-                fitted_detector.carry(prepared.folder, workdir)
+            fitted_detector.carry(prepared.folder, workdir, run.fitted_detector)
             run.save(workdir)
         loop.drop_unsaved_best()
         if state is not None:

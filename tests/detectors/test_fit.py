@@ -5,11 +5,13 @@ import io
 import json
 import re
 import shutil
+import signal
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.special import expit
 
 from dbiased_jax import InputError, Predictor, Vocabulary, photos
@@ -55,10 +57,10 @@ def fitted(tmp_path_factory, tiny_networks):
     return folder, " ".join(output.read().split())
 
 
-def train(folder, workdir, variants, steps=4):
+def train(folder, workdir, variants, *more, steps=4):
     flags = flags_of(train__steps=steps, train__validate_every=steps, train__batch_size=4)
     return command(
-        "train", "--config", f"base:{variants}", "--data", folder / "set", "--workdir", workdir, *flags
+        "train", "--config", f"base:{variants}", "--data", folder / "set", "--workdir", workdir, *flags, *more
     )
 
 
@@ -88,6 +90,10 @@ def test_the_weights_travel_to_a_run_and_an_export_that_predict_from_photos_alon
 
     line = Predictor(tmp_path / "model", min_score=0)(folder / "photos" / graph.id)
     np.testing.assert_allclose([one["box"] for one in line["objects"]], features.detection_boxes, atol=0.02)
+    assert all(
+        one["score"] <= best + 0.01
+        for one, best in zip(line["objects"], features.regions(graph, True).best_classes()[1], strict=True)
+    )
     ends = [line["objects"][line["relations"][0][end]]["box"] for end in ("subject", "object")]
     assert (box_ops.iou(np.array(ends), graph.boxes) > 0.5).all()
 
@@ -95,12 +101,43 @@ def test_the_weights_travel_to_a_run_and_an_export_that_predict_from_photos_alon
     damages = {
         "has changed": lambda: array_files.save(path, arrays | {"names": -arrays["names"]}),
         "is damaged": lambda: path.write_bytes(path.read_bytes()[:999]),
-        "needs its detector.npz": path.unlink,
+        "is missing": path.unlink,
     }
     for message, damage in damages.items():
         damage()
         with pytest.raises(InputError, match=message):
             Predictor(tmp_path / "model")(folder / "photos" / graph.id)
+        assert (
+            command("export", "--workdir", tmp_path / "model", "--out", tmp_path / "b", "--no-stablehlo") == 1
+        )
+
+
+def test_a_run_without_features_needs_its_detector_too_and_none_starts_without_it(fitted, tmp_path, capsys):
+    folder = shutil.copytree(fitted[0], tmp_path / "copy")
+    assert train(folder, tmp_path / "run", "mlp", "--config.data.boxes_only=true") == 0
+    line = Predictor(tmp_path / "run", min_score=0.3)(folder / "photos/21.png")
+    assert {one["label"] for one in line["objects"]} == {"blue", "red"}
+    assert (
+        command("evaluate", "--workdir", tmp_path / "run", "--on-detections", "--json", tmp_path / "a.json")
+        == 0
+    )
+    assert json.loads((tmp_path / "a.json").read_text())["metrics"]["both_ends"] == 100
+    for place in (tmp_path / "run", folder / "set"):
+        (place / "detector.npz").unlink()
+    with pytest.raises(InputError, match="is missing"):
+        Predictor(tmp_path / "run")(folder / "photos/21.png")
+    assert (
+        train(folder, tmp_path / "other", "mlp") == 1 and "detector.npz is missing" in capsys.readouterr().err
+    )
+
+
+@pytest.mark.slow
+def test_a_run_on_given_detections_does_not_detect_by_itself(fitted, tmp_path):
+    painted.paint(tmp_path)
+    assert prepare(tmp_path, "--detector", fitted[0] / "set", "--detections", tmp_path / "labels.jsonl") == 0
+    assert train(tmp_path, tmp_path / "run", "sgdet") == 0
+    with pytest.raises(InputError, match="another detector's boxes"):
+        Predictor(tmp_path / "run")(tmp_path / "photos/0.png")
 
 
 @pytest.mark.slow
@@ -118,7 +155,7 @@ def test_a_run_on_annotated_boxes_is_scored_on_detections_and_predicts_with_them
 
 def test_a_fitted_detector_prepares_another_set(fitted, tmp_path):
     painted.paint(tmp_path, ["train", "test"])
-    assert prepare(tmp_path, "--detector", fitted[0] / "set") == 0
+    assert prepare(tmp_path, "--detector", fitted[0] / "set/detector.npz") == 0
     origins = (PreparedSet(folder / "set").description.origin for folder in (tmp_path, fitted[0]))
     assert next(origins) == next(origins) and (tmp_path / "set/detector.npz").exists()
 
@@ -142,6 +179,21 @@ def test_each_photo_is_seen_once_and_a_stopped_fit_ends_with_the_same_set(tmp_pa
     next((tmp_path / "set.dbiased-partial").rglob("views/*.npz")).write_bytes(b"cut short")
     assert prepare(tmp_path, "--shard", "0/2") == prepare(tmp_path, "--shard", "1/2") == 0
     assert len(seen) == 2 * len(lines) + 1 and len(trained) == 3
+    assert PreparedSet(tmp_path / "set").description == PreparedSet(tmp_path / "unbroken").description
+
+
+def test_a_fit_that_goes_on_after_corrections_keeps_nothing_stale(tmp_path, monkeypatch, hasty):
+    painted.paint(tmp_path)
+    assert prepare(tmp_path, out="unbroken") == 0
+    (tmp_path / "photos").rename(tmp_path / "right")
+    (tmp_path / "photos").mkdir()
+    for path in (tmp_path / "right").iterdir():
+        Image.new("RGB", painted.SIZE).save(tmp_path / "photos" / path.name)
+    with monkeypatch.context() as patch:
+        patch.setattr(choice, "tune", lambda *_: signal.raise_signal(signal.SIGINT))
+        assert prepare(tmp_path) != 0
+    shutil.copytree(tmp_path / "right", tmp_path / "photos", dirs_exist_ok=True)
+    assert prepare(tmp_path) == 0
     assert PreparedSet(tmp_path / "set").description == PreparedSet(tmp_path / "unbroken").description
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-import shutil
+import reprlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -42,6 +42,11 @@ def fit(photos: LabelledPhotos, scratch: Path) -> tuple[FittedWeights, views.Vie
         raise InputError(
             f"a detector can be fitted to {MAX_CLASSES:,} classes, and the set has {len(photos.classes):,}. "
             "Keep fewer with --vocabulary and --drop-unknown, or use --detector owl."
+        )
+    shown = {label for graph in training for label in graph.labels.tolist()}
+    if unseen := [name for label, name in enumerate(photos.classes, start=1) if label not in shown]:
+        logger.warning(
+            "The detector has no training box of %s, and will hardly find those.", reprlib.repr(unseen)
         )
     scratch.mkdir(parents=True, exist_ok=True)
     # Of several shards, the first fits. The others wait, and then find all that it has stored.
@@ -88,16 +93,14 @@ def select(graphs: Sequence[SceneGraph], split: str) -> list[SceneGraph]:
 def _viewer(
     photos: LabelledPhotos, training: Sequence[SceneGraph], scratch: Path
 ) -> tuple[views.Viewer, Path]:
-    """Views depend on the class names, so each list of names has its own folder."""
-    folder = scratch / _key(photos.classes)
-    for other in scratch.iterdir():
-        if other.is_dir() and other != folder:
-            shutil.rmtree(other)
+    """Views depend on the class names and on a sample of the photos, which few changes will touch."""
+    sample = sorted(training, key=lambda graph: _key(graph.id))[:_SAMPLE_PHOTOS]
+    folder = scratch / _key([photos.classes, [views.digest(photos.load(graph)) for graph in sample]])
     (folder / "views").mkdir(parents=True, exist_ok=True)
     text = _kept(
         folder / "names.npz", lambda: {"names": name_vectors(photos.classes, views.OWL_SOURCE).vectors}
     )
-    frozen, sample = views.Frozen(text["names"]), training[:: -(-len(training) // _SAMPLE_PHOTOS)]
+    frozen = views.Frozen(text["names"])
     projections = _kept(folder / "projections.npz", frozen.projections, map(photos.load, sample))
     return views.Viewer(frozen, projections, folder / "views"), folder
 

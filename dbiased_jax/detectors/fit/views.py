@@ -100,8 +100,11 @@ class Viewer:
 
     def _place(self, photo: Photo) -> Path:
         assert self._cache is not None
-        pixels = hashlib.sha256(np.ascontiguousarray(photo).data).hexdigest()[:32]
-        return self._cache / f"{pixels}-{photo.shape[1]}.npz"
+        return self._cache / f"{digest(photo)}.npz"
+
+
+def digest(photo: Photo) -> str:
+    return f"{hashlib.sha256(np.ascontiguousarray(photo).data).hexdigest()[:32]}-{photo.shape[1]}"
 
 
 def load(path: Path) -> View:
