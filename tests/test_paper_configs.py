@@ -26,10 +26,7 @@ ROWS = [
     *(f"open_images:{variants}" for variants in ("motifs", "plain", "tde", "vctree,plain")),
 ]
 # Between them these have every encoder, task and method. `pytest -m slow` runs the other rows.
-QUICK_ROWS = [
-    "vg150:motifs,cogtree,predcls",
-    "open_images:motifs",
-]
+QUICK_ROWS = ["vg150:motifs,cogtree,predcls"]
 
 
 def set_up(name):

@@ -182,6 +182,7 @@ def test_each_photo_is_seen_once_and_a_stopped_fit_ends_with_the_same_set(tmp_pa
     assert PreparedSet(tmp_path / "set").description == PreparedSet(tmp_path / "unbroken").description
 
 
+@pytest.mark.slow
 def test_a_fit_that_goes_on_after_corrections_keeps_nothing_stale(tmp_path, monkeypatch, hasty):
     painted.paint(tmp_path)
     assert prepare(tmp_path, out="unbroken") == 0

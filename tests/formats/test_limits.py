@@ -16,6 +16,7 @@ from dbiased_jax.core.features import FeatureOrigin, ImageFeatures
 from dbiased_jax.core.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, Vocabulary
 from dbiased_jax.datasets import records
 from dbiased_jax.datasets.feature_checks import check_features
+from dbiased_jax.detectors.fit import procedure
 from dbiased_jax.drawing import picture
 from dbiased_jax.files import array_files, manifests, text_files, typed_json
 from dbiased_jax.formats import completion, detections, graph_lines, readers, validation, word_vectors
@@ -60,6 +61,7 @@ def test_the_docs_state_the_limits():
         vg150.MAX_IMAGES,
         vg150.MAX_ROWS,
         completion.MAX_CLASSES,
+        procedure.MAX_CLASSES,
         completion.MAX_PREDICATES,
     ]
 

@@ -175,6 +175,6 @@ def test_the_head_and_loss_drop_into_another_model():
 
 
 def test_weights_that_lack_the_background_are_refused():
-    logits, unchecked = DualLogits(jnp.zeros((2, 4)), jnp.zeros((2, 4))), dual_biased_loss.__wrapped__
+    logits, unchecked = DualLogits(np.zeros((2, 4)), np.zeros((2, 4))), dual_biased_loss.__wrapped__
     with pytest.raises(ValueError, match="need 4 entries"):
         unchecked(logits, np.array([1, 3]), class_weights=np.ones(3), is_tail=np.zeros(4, bool))

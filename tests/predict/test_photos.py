@@ -140,7 +140,9 @@ def prepare(labelled, checkpoint, out, *more):
     return command("prepare", labelled / "labels.jsonl", *options, *more)
 
 
-@pytest.mark.parametrize("task", ["predcls", pytest.param("sgcls", marks=pytest.mark.slow), "sgdet"])
+@pytest.mark.parametrize(
+    "task", [*(pytest.param(task, marks=pytest.mark.slow) for task in ("predcls", "sgcls")), "sgdet"]
+)
 def test_one_prepared_set_serves_each_task_and_only_its_detector_predicts(
     labelled, checkpoint, tmp_path, task
 ):

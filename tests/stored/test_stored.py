@@ -91,15 +91,17 @@ def test_the_results_are_read_and_reported(format_1, capsys):
 def test_a_model_scores_and_predicts_as_it_did(format_1, workdir):
     name = workdir.removesuffix("-export")
     assert command("evaluate", "--workdir", workdir, "--data", "set", "--json", "now.json") == 0
-    assert metrics_in("now.json") == pytest.approx(metrics_in(f"expected/{name}.json"), abs=1e-4)
+    now = metrics_in("now.json")
+    now.pop("both_ends", None)  # The first release did not report it.
+    assert now == pytest.approx(metrics_in(f"expected/{name}.json"), abs=1e-4)
     if Path(f"expected/{name}.jsonl").exists():
         assert (
             command("predict", "boxes.jsonl", "--workdir", workdir, "--features", "features", "--out", "now")
             == 0
         )
-        [now], [then] = read_lines(Path("now")), read_lines(Path(f"expected/{name}.jsonl"))
+        [line], [then] = read_lines(Path("now")), read_lines(Path(f"expected/{name}.jsonl"))
         for part in ("objects", "relations"):
-            assert now[part] == [
+            assert line[part] == [
                 each | {"score": pytest.approx(each["score"], abs=1e-4)} for each in then[part]
             ]
 

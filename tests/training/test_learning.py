@@ -21,7 +21,7 @@ from dbiased_jax.training.train import train
 from tests.builders import command, config_of, read_examples, read_lines, write_lines
 
 # `pytest -m slow` runs the other combinations.
-QUICK = [("motifs", "sgcls"), ("mlp", "sgdet"), ("sg", "predcls")]
+QUICK = [("motifs", "sgcls"), ("mlp", "sgdet")]
 
 
 @pytest.fixture(scope="session")

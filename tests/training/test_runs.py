@@ -200,6 +200,7 @@ def test_a_damaged_record_stops_training_which_goes_on_once_it_is_mended(copied,
     assert train(copied, train__steps=62) == 0
 
 
+@pytest.mark.slow
 def test_images_of_any_size_train_and_predict_with_no_pair_dropped(tmp_path):
     random = np.random.default_rng(0)
 
@@ -226,6 +227,7 @@ def test_images_of_any_size_train_and_predict_with_no_pair_dropped(tmp_path):
     assert [len(line["relations"]) for line in read_lines(out)][::3] == [0, 0, 2, 20, 300 * 299]
 
 
+@pytest.mark.slow
 def test_word_vectors_start_the_embeddings_and_missing_names_are_listed(scenes, tmp_path, capsys):
     (tmp_path / "glove.txt").write_text("person 10 20 30\nhorse -10 -20 -30\n")
     fields = {"model__word_vectors": tmp_path / "glove.txt", "train__steps": 1}

@@ -59,7 +59,12 @@ def one_step(run, state, shares, shape):
 
 
 @pytest.mark.parametrize(
-    ("variants", "radius"), [("motifs,sgdet", 0), ("vctree,tde", 0), ("sg,sgcls,cogtree", 0), ("mlp", 0.25)]
+    ("variants", "radius"),
+    [
+        ("motifs,sgdet", 0),
+        ("mlp", 0.25),
+        *(pytest.param(name, 0, marks=pytest.mark.slow) for name in ("vctree,tde", "sg,sgcls,cogtree")),
+    ],
 )
 def test_the_update_is_the_same_on_any_devices_and_with_any_padding(scenes, variants, radius):
     run, state, samples = set_up(f"quickstart:{variants}", scenes, optimizer__sam_radius=radius)
@@ -74,6 +79,7 @@ def test_the_update_is_the_same_on_any_devices_and_with_any_padding(scenes, vari
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), found, expected)
 
 
+@pytest.mark.slow
 def test_an_accelerators_shared_loop_gives_the_same_update(scenes, monkeypatch):
     run, state, samples = set_up("quickstart:motifs,sgdet", scenes)
     expected = one_step(run, state, [samples], Shape(5, 64, 512, 6, 8))
@@ -82,6 +88,7 @@ def test_an_accelerators_shared_loop_gives_the_same_update(scenes, monkeypatch):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), found, expected)
 
 
+@pytest.mark.slow
 def test_no_seed_starts_vctree_with_a_saturated_link_scorer(scenes):
     run, _, samples = set_up("quickstart:vctree", scenes)
     batch, initialize = batch_of(samples, Shape(5, 64, 512, 6, 8), run.inputs), make_initializer(run)
