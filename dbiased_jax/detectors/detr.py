@@ -1,4 +1,4 @@
-"""The default detector: DETR (Carion et al., 2020)."""
+"""DETR (Carion et al., 2020), which finds the classes that it was trained on."""
 
 import functools
 from collections.abc import Sequence

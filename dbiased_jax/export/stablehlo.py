@@ -4,7 +4,6 @@ The weights are its first argument. As constants they would be stored twice, and
 """
 
 import contextlib
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -84,7 +83,7 @@ def write(folder: Path, run: Run, max_boxes: int) -> None:
     manifest = {
         "jax_version": jax.__version__,
         "platforms": PLATFORMS,
-        "sha256": {name: _digest(folder / name) for name in (PROGRAM, stored_weights.WEIGHTS)},
+        "sha256": {name: manifests.checksum(folder / name) for name in (PROGRAM, stored_weights.WEIGHTS)},
         "task": run.config.task,
         "max_boxes": max_boxes,
         "balance": Decoding.of(run).balance,
@@ -108,8 +107,3 @@ def _without_source_paths() -> Iterator[None]:
         yield
     finally:
         jax.config.update(option, before)
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

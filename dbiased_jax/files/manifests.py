@@ -1,5 +1,6 @@
 """The JSON file that marks a folder as a whole prepared set or run, and states its format version."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +16,12 @@ Upgrade = Callable[[dict[str, Any]], dict[str, Any]]
 
 class _Versioned(msgspec.Struct):
     format_version: int
+
+
+def checksum(path: Path) -> str:
+    """The SHA-256 by which a manifest names another file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write(path: Path, content: Any, version: int = 1) -> None:

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
 
+import numpy as np
+
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import DETECTED_NAMES, GIVEN_NAMES
 from dbiased_jax.core.regions import Regions
@@ -41,9 +43,10 @@ def score_pairs(
 ) -> Iterator[tuple[Example, PairScores]]:
     """Each detection has its likeliest class, and its probability weighs its relations."""
 
-    def labelled(example: Example) -> tuple[tuple[Example, Regions], Regions]:
+    def labelled(example: Example) -> tuple[tuple[Example, np.ndarray], Regions]:
         detected = example.features.regions(example.graph, detected=True).best(run.inputs.max_detections)
-        return (example, detected), run.inputs.visible(detected._replace(labels=detected.best_classes()[0]))
+        labels, confidence = detected.best_classes()
+        return (example, confidence), run.inputs.visible(detected._replace(labels=labels))
 
-    for (example, detected), scores in Engine(run).score(variables, map(labelled, examples)):
-        yield example, dataclasses.replace(scores, object_scores=detected.best_classes()[1])
+    for (example, confidence), scores in Engine(run).score(variables, map(labelled, examples)):
+        yield example, dataclasses.replace(scores, object_scores=confidence)

@@ -1,6 +1,5 @@
 """Makes finished parts a prepared set: adds the files that describe them, and moves the folder into place."""
 
-import hashlib
 import re
 import shutil
 from collections.abc import Mapping, Sequence
@@ -55,7 +54,7 @@ def join(
     checksum = None
     if fitted:
         array_files.save(folder / FITTED_DETECTOR, fitted, compress=False)
-        checksum = hashlib.sha256((folder / FITTED_DETECTOR).read_bytes()).hexdigest()
+        checksum = manifests.checksum(folder / FITTED_DETECTOR)
     with open_output(folder / store.VOCABULARY, overwrite=True) as file:
         vocabulary_file.write(vocabulary, file)
     description = store.SetDescription(

@@ -1,16 +1,15 @@
 """A fitted detector's weights travel from the prepared set to the run, and from there to each export."""
 
-import hashlib
 from pathlib import Path
 
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import FITTED_DETECTOR
-from dbiased_jax.files import atomic
+from dbiased_jax.files import atomic, manifests
 
 
 def is_whole(folder: Path, checksum: str) -> bool:
     path = folder / FITTED_DETECTOR
-    return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == checksum
+    return path.is_file() and manifests.checksum(path) == checksum
 
 
 def carry(source: Path, folder: Path, checksum: str | None) -> None:

@@ -40,9 +40,11 @@ class Rules(NamedTuple):
         return (1 - self.cell_share) * of_tokens + self.cell_share * of_cells
 
     def logits(self, scores: Float[np.ndarray, "boxes classes"]) -> Float[np.ndarray, "boxes classes+1"]:
-        return with_background(self.slope * logit(scores.clip(1e-6, 1 - 1e-6)) + self.offset).astype(
-            np.float32
-        )
+        return with_background(self.slope * _log_odds(scores) + self.offset).astype(np.float32)
+
+
+def _log_odds(scores: Float[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch"]:
+    return logit(scores.clip(1e-6, 1 - 1e-6))
 
 
 def choose(tokens: Shortlist, cells: Shortlist, size: Size, rules: Rules) -> Regions:
@@ -93,7 +95,7 @@ def tune(truths: Sequence[SceneGraph], shortlists: Sequence[tuple[Shortlist, Sho
         others = (rules._replace(**{field: value}) for value in values)
         rules = max([(worth(rules) + noise, rules), *((worth(other), other) for other in others)])[1]
     matches = quality(rules).matches
-    slope, offset = calibrate(logit(matches.scores.clip(1e-6, 1 - 1e-6)), matches.is_hit)
+    slope, offset = calibrate(_log_odds(matches.scores), matches.is_hit)
     rules = rules._replace(slope=slope, offset=offset)
     matches = quality(rules).matches
     weakest = np.quantile(matches.scores[matches.is_hit], _LOST_HITS) if matches.is_hit.any() else 0

@@ -12,6 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
+from dbiased_jax.core import boxes as box_ops
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.detectors.fit import views
 from dbiased_jax.detectors.fit.heads import POSITIVES, Candidates, Head, area, overlap
@@ -58,9 +59,7 @@ def _generalised_overlap(
 ) -> Float[Array, "*batch"]:
     """Unlike IoU, it has a gradient for boxes that lie apart (Rezatofighi et al., 2019)."""
     iou = overlap(a, b)
-    hull = area(
-        jnp.concatenate([jnp.minimum(a[..., :2], b[..., :2]), jnp.maximum(a[..., 2:], b[..., 2:])], -1)
-    )
+    hull = area(box_ops.union(a, b))
     return iou - 1 + (area(a) + area(b)) / (1 + iou) / hull
 
 
@@ -69,12 +68,13 @@ def train(head: Head, title: str, lessons: Sequence[Lesson], names: np.ndarray) 
     epochs = [random.permutation(len(lessons)) for _ in range(math.ceil(steps * BATCH / len(lessons)))]
     order = np.concatenate(epochs)[: steps * BATCH].reshape(steps, BATCH)
     room = 1 << max(5, (max(len(lesson.classes) for lesson in lessons) - 1).bit_length())
-    rates = optax.warmup_cosine_decay_schedule(0, _LEARNING_RATE, steps // 15, steps)(np.arange(1, steps + 1))
+    schedule = optax.warmup_cosine_decay_schedule(0, _LEARNING_RATE, steps // 15, steps)
+    rates = np.asarray(schedule(np.arange(1, steps + 1)))
 
     params, moments = _start(head, _batch([lessons[0]], room)[0], names)
     for step in progress_bar(title, steps, "step", range(steps), leave=False):
         batch = _batch([lessons[row] for row in order[step]], room)
-        params, moments, loss = _step(head, params, moments, batch, names, step, np.asarray(rates)[step])
+        params, moments, loss = _step(head, params, moments, batch, names, step, rates[step])
         if not np.isfinite(loss):
             raise InputError("the detector could not be fitted: its loss is not finite. Use --detector owl.")
     return jax.device_get(params)

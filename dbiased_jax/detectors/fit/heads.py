@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from dbiased_jax.core import boxes as box_ops
 from dbiased_jax.detectors.fit.views import View
 
 POSITIVES = 4
@@ -34,9 +35,7 @@ class Positives(NamedTuple):
 
 def overlap(a: Float[Array, "*#batch 4"], b: Float[Array, "*#batch 4"]) -> Float[Array, "*batch"]:
     """IoU of corners that lie between pixels, unlike those of `core.boxes`."""
-    shared = area(
-        jnp.concatenate([jnp.maximum(a[..., :2], b[..., :2]), jnp.minimum(a[..., 2:], b[..., 2:])], -1)
-    )
+    shared = area(box_ops.intersection(a, b))
     return shared / (area(a) + area(b) - shared + 1e-9)
 
 
