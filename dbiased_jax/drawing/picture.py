@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from PIL import Image, ImageColor, ImageDraw, PngImagePlugin
 from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import SceneGraph, Vocabulary
+from dbiased_jax.core.object_names import object_names
 from dbiased_jax.drawing import fonts
 from dbiased_jax.drawing.fonts import Label, Rectangle
 from dbiased_jax.drawing.graph_layout import lay_out
@@ -85,8 +87,9 @@ def draw(graph: SceneGraph, vocabulary: Vocabulary, photo: Photo | None, path: P
 
 def compose(graph: SceneGraph, vocabulary: Vocabulary) -> Composition:
     objects, predicates, note = _contents(graph)
-    names = numbered([fonts.shorten(vocabulary.objects[label - 1]) for label in graph.labels[objects]])
-    labels = [fonts.label([name]) for name in names]
+    # Objects that are left out count too, so that the numbers are those of the graph line.
+    names = shortened_names([vocabulary.objects[label - 1] for label in graph.labels])
+    labels = [fonts.label([names[index]]) for index in objects]
     sizes = [label.size for label in labels]
     colours = [COLOURS[index % len(COLOURS)] for index in range(len(objects))]
 
@@ -158,11 +161,10 @@ def _contents(graph: SceneGraph) -> tuple[list[int], dict[tuple[int, int], list[
     return objects, predicates, note
 
 
-def numbered(names: list[str]) -> list[str]:
-    return [
-        f"{name} {names[: index + 1].count(name)}" if names.count(name) > 1 else name
-        for index, name in enumerate(names)
-    ]
+def shortened_names(labels: list[str], shorten: Callable[[str], str] = fonts.shorten) -> list[str]:
+    """The names of a graph's objects. A long one loses the end of its label, and keeps its number."""
+    names = object_names(labels)
+    return [shorten(label) + name.removeprefix(label) for label, name in zip(labels, names, strict=True)]
 
 
 def _far_corner(labels: list[PlacedLabel], at_least: tuple[int, int]) -> tuple[int, int]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
+from dbiased_jax.core.object_names import object_names
 from dbiased_jax.files import decimals, typed_json
 from dbiased_jax.files.faults import Faults
 from dbiased_jax.files.text_files import OTHER_FORMATS, lines, open_text
@@ -57,7 +58,8 @@ class _Line(msgspec.Struct):
 
 
 class _PlainObject(_Object, forbid_unknown_fields=True):
-    pass
+    name: str = ""
+    """Predictions have it. It follows from the labels, so it is not read."""
 
 
 class _PlainRelation(_Relation, forbid_unknown_fields=True):
@@ -176,7 +178,8 @@ def _misspelt_fields(record: dict[str, Any], objects_only: bool) -> Iterator[tup
                 yield f"{place}.relations", "not read here. Move them to the line's own `relations`."
 
 
-def to_record(graph: SceneGraph, vocabulary: Vocabulary) -> dict[str, Any]:
+def to_record(graph: SceneGraph, vocabulary: Vocabulary, *, named: bool = False) -> dict[str, Any]:
+    """`named` gives each object the name that it has in a drawing."""
     record: dict[str, Any] = {"id": graph.id}
     if graph.size:
         record["width"], record["height"] = map(int, graph.size)
@@ -188,6 +191,10 @@ def to_record(graph: SceneGraph, vocabulary: Vocabulary) -> dict[str, Any]:
         {"label": vocabulary.objects[label - 1], "box": box}
         for label, box in zip(graph.labels.tolist(), boxes, strict=True)
     ]
+    if named:
+        labels = [entry["label"] for entry in record["objects"]]
+        for entry, name in zip(record["objects"], object_names(labels), strict=True):
+            entry["name"] = name
     record["relations"] = [
         {"subject": subject, "predicate": vocabulary.predicates[predicate - 1], "object": object_}
         for subject, object_, predicate in graph.relations.tolist()

@@ -7,6 +7,8 @@ import numpy as np
 
 class GraphObject(TypedDict):
     label: str
+    name: str
+    """As in the drawing: the label, with a number if several objects have it."""
     box: list[float]
     """x1, y1, x2, y2 in pixels, both ends included."""
     score: float

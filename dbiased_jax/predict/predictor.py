@@ -223,7 +223,7 @@ class Predictor:
 
             path, photo = request.drawing
             picture.draw(graph, self.vocabulary, _pixels(photo, graph.ignore_exif), path)
-        line = graph_lines.to_record(graph, self.vocabulary)
+        line = graph_lines.to_record(graph, self.vocabulary, named=True)
         if embeddings:
             pairs = rows[graph.relations[:, :2]]
             of_objects, of_pairs = self._engine.embeddings(self._variables, request.regions, pairs)

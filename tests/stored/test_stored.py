@@ -100,6 +100,8 @@ def test_a_model_scores_and_predicts_as_it_did(format_1, workdir):
             == 0
         )
         [line], [then] = read_lines(Path("now")), read_lines(Path(f"expected/{name}.jsonl"))
+        for entry in line["objects"]:  # The first release gave no names.
+            assert entry.pop("name").startswith(entry["label"])
         for part in ("objects", "relations"):
             assert line[part] == [
                 each | {"score": pytest.approx(each["score"], abs=1e-4)} for each in then[part]

@@ -77,7 +77,8 @@ def _example(images: list[ExampleImage], groups: Sequence[Group]) -> Example:
 
     edges = list(dict.fromkeys(pair for statements, _ in graphs for pair in statements))
     nodes = sorted({node for edge in edges for node in edge})
-    names = dict(zip(nodes, picture.numbered([_name(objects[node].label) for node in nodes]), strict=True))
+    shown = picture.shortened_names([objects[node].label for node in nodes], _name)
+    names = dict(zip(nodes, shown, strict=True))
     contents = [_contents(statements, labels, names, edges) for statements, labels in graphs]
     sizes = [
         _size([content[item][1] for content in contents if item in content])
