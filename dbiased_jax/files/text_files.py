@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import mimetypes
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import TextIO
@@ -13,6 +14,8 @@ from dbiased_jax.photos import is_photo
 
 MAX_LINE_LENGTH = 100_000_000
 """In characters: room for a graph line with a scored relation on every pair of MAX_BOXES boxes."""
+# Controls, line separators, signs that reverse the text around them, surrogates, and two that XML forbids.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 OTHER_FORMATS = "Annotations in another format can be read with `dbiased convert --format`."
 """Names its command, as `predict` and `score` read files too, and lack the option."""
 
@@ -109,6 +112,11 @@ def file_stamp(path: Path) -> bytes:
     """Changes when the file does."""
     status = path.stat()
     return f"{status.st_size} {status.st_mtime_ns}".encode()
+
+
+def spell_out(text: str) -> str:
+    """With code points for all that could drive a terminal, break a line or spoil an XML file."""
+    return _CONTROLS.sub(lambda found: code_point(found[0]), text)
 
 
 def code_point(character: str) -> str:

@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from dbiased_jax.core import long_tail
 from dbiased_jax.core.graphs import SPLITS, GraphSet, SceneGraph
+from dbiased_jax.files.text_files import spell_out
 from dbiased_jax.formats.completion import count_past_border
 
 MAX_LISTED_PREDICATES = 12
@@ -65,7 +66,8 @@ def _head_and_tail(graph_set: GraphSet) -> str:
         ("tail", commonest_first[is_tail[commonest_first]]),
     ):
         entries = [
-            f"{predicates[index - 1]} {counts[index]:,.{1 if 0 < counts[index] < 1 else 0}f}" for index in ids
+            f"{spell_out(predicates[index - 1])} {counts[index]:,.{1 if 0 < counts[index] < 1 else 0}f}"
+            for index in ids
         ]
         if len(entries) > MAX_LISTED_PREDICATES:
             entries[MAX_LISTED_PREDICATES - 3 : -3] = ["..."]

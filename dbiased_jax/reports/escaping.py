@@ -1,14 +1,11 @@
 """Keeps a user's name text in each format that a report has."""
 
 import re
-import unicodedata
 
-from dbiased_jax.files.text_files import code_point
+from dbiased_jax.files.text_files import spell_out
 
 _MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|$&~#]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
-# These would reverse the text around a name, too.
-_DIRECTION_CONTROLS = ("LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI")
 _GREEK = {"α": "alpha", "β": "beta", "γ": "gamma", "λ": "lambda", "μ": "mu", "σ": "sigma", "τ": "tau"}
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
@@ -29,7 +26,7 @@ _LATEX = {
 
 def plain(text: str) -> str:
     """On one line, with control characters spelled out."""
-    return "".join(code_point(c) if _is_control(c) else c for c in " ".join(text.split()))
+    return spell_out(" ".join(text.split()))
 
 
 def markdown(text: str) -> str:
@@ -49,10 +46,3 @@ def csv_field(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running the text as a formula."""
     text = plain(text)
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
-
-
-def _is_control(character: str) -> bool:
-    return (
-        unicodedata.category(character) in ("Cc", "Cs")
-        or unicodedata.bidirectional(character) in _DIRECTION_CONTROLS
-    )
