@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from dbiased_jax.core.graphs import SceneGraph, Vocabulary
     from dbiased_jax.core.long_tail import tail_mask
     from dbiased_jax.core.plugins import load_plugin
+    from dbiased_jax.formats.networkx_graph import to_networkx
     from dbiased_jax.losses.dual_biased import DualLogits, dual_biased_loss
     from dbiased_jax.losses.weighting import class_weights
     from dbiased_jax.metrics.ranking import PairScores
@@ -33,6 +34,7 @@ _MODULES = {
     "dual_biased_loss": "losses.dual_biased",
     "load_plugin": "core.plugins",
     "tail_mask": "core.long_tail",
+    "to_networkx": "formats.networkx_graph",
 }
 __all__ = list(_MODULES)
 

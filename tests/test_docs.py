@@ -22,6 +22,7 @@ import pytest
 import dbiased_jax
 from dbiased_jax import load_plugin
 from dbiased_jax.cli.main import main, parse
+from dbiased_jax.cli.output_endings import implied_form
 from dbiased_jax.config import loading
 from dbiased_jax.config.sweeps import Sweep
 from dbiased_jax.datasets.store import PreparedSet
@@ -76,6 +77,10 @@ def paths_of(arguments, configs):
     return ([path.as_posix() for path in paths if isinstance(path, Path)] for paths in (read, written))
 
 
+def form_of(arguments):
+    return arguments.to or (implied_form(arguments.out) if arguments.out else "graphs")
+
+
 def check_result(arguments, written, printed):
     for path in map(Path, written):
         assert any(path.iterdir()) if path.is_dir() else path.stat().st_size, f"{path} is empty"
@@ -83,7 +88,7 @@ def check_result(arguments, written, printed):
         assert "mR" in printed and re.search(r"\d\.\d", printed) and not re.search(r"\bnan\b", printed)
     if arguments.verb == "train":
         assert Results.is_finished(Path(written[-1]))
-    if arguments.verb in ("predict", "convert") and arguments.to in (None, "graphs"):
+    if arguments.verb in ("predict", "convert") and form_of(arguments) == "graphs":
         lines = (arguments.out.read_text(encoding="utf-8") if arguments.out else printed).splitlines()
         assert any(json.loads(line)["relations"] for line in lines)
 

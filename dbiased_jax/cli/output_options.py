@@ -4,10 +4,14 @@ import argparse
 import contextlib
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TextIO
 
-from dbiased_jax.cli import path_checks
+from tqdm import tqdm
+
+from dbiased_jax.cli import output_endings, path_checks
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import Vocabulary
 from dbiased_jax.files.input_guard import refuse_inputs
@@ -22,9 +26,15 @@ Write = Callable[[Iterable[Line], Vocabulary, Mapping[str, Path]], None]
 _ROOT_VARIABLE = "LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT"
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, terminal_form: str = "graphs") -> None:
+    parser.set_defaults(terminal_form=terminal_form)
+    on_terminal = "" if terminal_form == "graphs" else f"{terminal_form} on a terminal, "
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: standard output")
-    parser.add_argument("--to", metavar="FORM", help=f"{', '.join(WRITERS)}; default: graphs")
+    parser.add_argument(
+        "--to",
+        metavar="FORM",
+        help=f"{', '.join(WRITERS)}; default: by the ending of --out, {on_terminal}else graphs",
+    )
     parser.add_argument(
         "--document-root",
         type=Path,
@@ -36,10 +46,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @contextlib.contextmanager
 def open_writer(arguments: argparse.Namespace) -> Iterator[Write]:
     """Enter it before the slow work, so that a refusal comes at once."""
-    form = _form(arguments)
+    name = _form_name(arguments)
+    form = WRITERS[name]
+    path = _companion_path(form, arguments)
+    if arguments.out:
+        output_endings.check_ending(arguments.out, name)
     root = arguments.document_root or os.environ.get(_ROOT_VARIABLE)
     with contextlib.ExitStack() as outputs:
-        if path := _companion_path(form, arguments):
+        if path:
             companion = outputs.enter_context(open_output(path, arguments.overwrite))
         # Innermost, as a full disk is blamed on the file that was opened last.
         file = outputs.enter_context(open_output(arguments.out, arguments.overwrite))
@@ -49,7 +63,7 @@ def open_writer(arguments: argparse.Namespace) -> Iterator[Write]:
             if path:
                 writer.write_companion(companion)
                 companion.flush()
-            writer.write(lines, file)
+            writer.write(lines if arguments.out else _promptly(lines, file), file)
 
         yield write
     if path:
@@ -58,10 +72,21 @@ def open_writer(arguments: argparse.Namespace) -> Iterator[Write]:
         logger.info("Give --out FILE to get the labelling config too.")
 
 
-def _form(arguments: argparse.Namespace) -> type[Writer]:
-    suffix = arguments.out.suffix.lower() if arguments.out else ""
-    implied = next((name for name, form in WRITERS.items() if form.suffix == suffix), "graphs")
-    return WRITERS[arguments.to or implied]
+def _form_name(arguments: argparse.Namespace) -> str:
+    if arguments.to:
+        return arguments.to
+    if arguments.out:
+        return output_endings.implied_form(arguments.out)
+    return arguments.terminal_form if sys.stdout.isatty() else "graphs"
+
+
+def _promptly(lines: Iterable[Line], file: TextIO) -> Iterator[Line]:
+    """What is written for a line shows before the next is awaited, and not inside a progress bar."""
+    around = tqdm.external_write_mode if file.isatty() else contextlib.nullcontext
+    for line in lines:
+        with around():
+            yield line
+            file.flush()
 
 
 def _companion_path(form: type[Writer], arguments: argparse.Namespace) -> Path | None:

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workdir", type=Path, metavar="RUN", help="a run or export; default: the bundled model"
     )
-    output_options.add_arguments(parser)
+    output_options.add_arguments(parser, terminal_form="text")
     parser.add_argument("--draw", type=Path, metavar="DIR", help="also write a picture of each graph")
     parser.add_argument("--overwrite", action="store_true", help="replace existing results")
     score_options.add_balance(parser)

@@ -272,7 +272,7 @@ def test_the_document_root_is_label_studios_own(tmp_path, monkeypatch, capsys):
         ("lines --out odd.json", "odd.xml exists"),
         ("odd.xml --out odd.json --overwrite", "would replace the input odd.xml"),
         ("odd.xml --out tasks.json", "XML cannot hold"),
-        ("lines --to studio", "Choose from graphs, label-studio"),
+        ("lines --to studio", "graphs, label-studio, text"),
     ],
 )
 def test_a_refusal_writes_nothing(capsys, words, message):

@@ -20,8 +20,10 @@ class Writer:
     document_root: Path | None = None
     """The folder from which a labelling tool serves photos."""
 
-    suffix: ClassVar[str | None] = None
-    """An output file with this suffix implies the form."""
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """An output file with one of these implies the form."""
+    general_suffixes: ClassVar[tuple[str, ...]] = ()
+    """These suit the form too, and do not imply it."""
     companion_suffix: ClassVar[str | None] = None
     """That of a second file, which `write_companion` fills, beside the output."""
 

@@ -36,6 +36,7 @@ _TURNS = {
 
 @WRITERS.register("label-studio")
 class LabelStudio(Writer):
+    general_suffixes = (".json",)
     companion_suffix = ".xml"
 
     def write(self, lines: Iterable[Line], file: TextIO) -> None:
