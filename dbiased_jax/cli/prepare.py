@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--detector",
         metavar="D",
-        help="for --photos: fit (default), owl, detr, or a hub id, folder or file",
+        help="for --photos: fit (default), fit-owl, owl, detr, or a hub id, folder or file",
     )
     parser.add_argument(
         "--short-side", type=int, metavar="N", help="photo size for detr (480) or a Faster R-CNN (600)"

@@ -5,7 +5,7 @@ import collections
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -45,6 +45,8 @@ class Detector(abc.ABC):
     """A detection with this score is worth showing."""
     is_calibrated: ClassVar = False
     """Whether its scores are the probabilities of being right on the set's photos."""
+    takes_any_names = False
+    """Whether it reads its classes as text, and has no weights of its own for each."""
     classes: tuple[str, ...] | None = None
     """Names without background, in logit order. None where the weights carry no names."""
     class_count: int
@@ -70,13 +72,17 @@ class Detector(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def load(cls, source: str | None, settings: Any) -> Self:
+    def load(cls, source: str | None, settings: Any) -> "Detector":
         """`source` is None where the user gave only the name of the kind."""
 
     @classmethod
-    def for_set(cls, source: str | None, settings: Any, photos: LabelledPhotos, scratch: Path) -> Self:
+    def for_set(cls, source: str | None, settings: Any, photos: LabelledPhotos, scratch: Path) -> "Detector":
         """The detector that prepares a set. It may learn from the photos, and keep its work in `scratch`."""
         return cls.load(source, settings)
+
+    def looking_for(self, classes: Sequence[str], vectors: np.ndarray | None = None) -> "Detector":
+        """With other names, if it can change them once loaded. `vectors` are those of their text."""
+        return self
 
     def own_weights(self) -> dict[str, np.ndarray]:
         """What it has learnt from a set. These arrays travel with the set, its runs and their exports."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,11 @@ from dbiased_jax.core.resizing import Size
 from dbiased_jax.detectors import box_pooling, owl
 from dbiased_jax.detectors.detector import DETECTORS, Boxes, Detector
 from dbiased_jax.detectors.fit import choice, views
+from dbiased_jax.detectors.fit.heads import ANY_NAMES, OWN_CLASSES
 from dbiased_jax.detectors.fit.proposals import Proposals, in_pixels, propose
 from dbiased_jax.detectors.fit.weights import FittedWeights
 from dbiased_jax.detectors.labelled_photos import LabelledPhotos
+from dbiased_jax.detectors.owl_text import name_vectors
 from dbiased_jax.photos import Photo, checked_size
 
 _BOX_CHUNK = 32
@@ -28,18 +30,20 @@ _BOX_CHUNK = 32
 @DETECTORS.register("fit")
 class Fitted(Detector):
     sure_score, is_calibrated = 0.5, True
+    heads: ClassVar[Sequence[str]] = OWN_CLASSES
 
     def __init__(self, weights: FittedWeights, viewer: views.Viewer) -> None:
         super().__init__(viewer.frozen.owl, weights.heads, weights.digest(), self.Settings())
         self.classes, self.class_count = weights.classes, len(weights.classes) + 1
         self._weights, self._viewer = weights, viewer
+        self.takes_any_names = tuple(weights.heads) == ANY_NAMES
 
     @classmethod
     def recognises(cls, source: str) -> bool:
         return Path(source).suffix == ".npz" or _file_at(source).is_file()
 
     @classmethod
-    def load(cls, source: str | None, settings: Any) -> Self:
+    def load(cls, source: str | None, settings: Any) -> "Fitted":
         """`source` is the file, or a set, run or export that holds it."""
         if source is None:
             raise InputError(
@@ -47,21 +51,30 @@ class Fitted(Detector):
                 "Name that file, or a set or run that has it, with --detector."
             )
         weights = FittedWeights.read(_file_at(source))
-        frozen = views.Frozen(weights.names)
+        frozen = views.Frozen(weights.names, with_resnet=bool(weights.projections))
         if frozen.digest != weights.frozen:
             raise InputError(
                 f"{source} was fitted on other weights than those at hand of {views.OWL_SOURCE} and "
                 f"{views.RESNET_SOURCE}. Remove them from the Hugging Face cache, to fetch them again."
             )
-        return cls(weights, views.Viewer(frozen, weights.projections))
+        return Fitted(weights, views.Viewer(frozen, weights.projections))
 
     @classmethod
-    def for_set(cls, source: str | None, settings: Any, photos: LabelledPhotos, scratch: Path) -> Self:
+    def for_set(cls, source: str | None, settings: Any, photos: LabelledPhotos, scratch: Path) -> "Fitted":
         if source:
-            return cls.load(source, settings)
+            return cls.load(source, settings).looking_for(photos.classes)
         from dbiased_jax.detectors.fit.procedure import fit  # Predicting needs no optimiser.
 
-        return cls(*fit(photos, scratch))
+        return Fitted(*fit(photos, scratch, cls.heads))
+
+    def looking_for(self, classes: Sequence[str], vectors: np.ndarray | None = None) -> "Fitted":
+        if not self.takes_any_names or tuple(classes) == self.classes:
+            return self
+        owl.check_names(classes)
+        vectors = name_vectors(classes, views.OWL_SOURCE).vectors if vectors is None else vectors
+        other = Fitted(self._weights, views.Viewer(self._viewer.frozen.looking_for(vectors), {}))
+        other.classes, other.class_count = tuple(classes), len(classes) + 1
+        return other
 
     def own_weights(self) -> dict[str, np.ndarray]:
         return self._weights.arrays()
@@ -71,16 +84,17 @@ class Fitted(Detector):
         return size, size
 
     def run_network(self, photos: Sequence[Photo]) -> Iterator[tuple[int, Size, Proposals]]:
+        names = self._viewer.frozen.names
         for index, photo in enumerate(photos):
-            yield index, checked_size(photo), propose(self.params, self._weights.names, self._viewer(photo))
+            yield index, checked_size(photo), propose(self.params, names, self._viewer(photo))
 
     def feature_map(self, outputs: Proposals, size: Size) -> Float[np.ndarray, "rows columns channels"]:
         return np.asarray(owl.small_map(outputs.view.tokens.astype(jnp.float32)))
 
     def describe(self, outputs: Proposals, size: Size, boxes: Boxes) -> Regions:
         square = views.MAP_SIDE, views.MAP_SIDE
-        own = [in_pixels(np.asarray(found.boxes), square) for found in (outputs.tokens, outputs.cells)]
-        read = functools.partial(_read_boxes, outputs, *own)
+        own = [in_pixels(np.asarray(found.boxes), square) for found in outputs.of_heads]
+        read = functools.partial(_read_boxes, outputs, own)
         features, *scores = box_pooling.in_chunks(
             read, Regions(size, boxes).resized(square).boxes, _BOX_CHUNK
         )
@@ -88,34 +102,42 @@ class Fitted(Detector):
         return Regions(size, boxes, features=features, logits=rules.logits(rules.mixed(*scores)))
 
     def detect(self, outputs: Proposals, size: Size) -> Regions:
-        found = choice.choose(*outputs.shortlists(size), size, self._weights.rules)
+        found = choice.choose(outputs.shortlists(size), size, self._weights.rules)
         return found._replace(features=self.describe(outputs, size, found.boxes).features)
+
+
+@DETECTORS.register("fit-owl")
+class FittedToAnyNames(Fitted):
+    """Another way of fitting. Its result is a `Fitted` that needs only OWL-ViT, and takes other names."""
+
+    heads = ANY_NAMES
+
+    @classmethod
+    def recognises(cls, source: str) -> bool:
+        return False
 
 
 @jax.jit
 def _read_boxes(
-    outputs: Proposals,
-    token_boxes: Float[Array, "tokens 4"],
-    cell_boxes: Float[Array, "cells 4"],
-    boxes: Float[Array, "boxes 4"],
-) -> tuple[Float[Array, "boxes features"], Float[Array, "boxes classes"], Float[Array, "boxes classes"]]:
+    outputs: Proposals, own_boxes: list[Float[Array, "_candidates 4"]], boxes: Float[Array, "boxes 4"]
+) -> tuple[Float[Array, "boxes _width"], ...]:
     """Features, and each head's scores. The features are the frozen networks', so no photo is favoured."""
     view, size = (
         jax.tree.map(lambda part: part.astype(jnp.float32), outputs.view),
         jnp.full(2, views.MAP_SIDE),
     )
-    blend = functools.partial(jnp.matmul, precision="highest")
-    by_token = owl.shares_of(outputs.tokens.logits, token_boxes, boxes)
-    by_cell = owl.shares_of(outputs.cells.logits, cell_boxes, boxes)
+    blend, logits = (
+        functools.partial(jnp.matmul, precision="highest"),
+        [each.logits for each in outputs.of_heads],
+    )
+    shares = [owl.shares_of(*own, boxes) for own in zip(logits, own_boxes, strict=True)]
     pooled = [
         box_pooling.box_average(cells, views.MAP_SIDE // len(cells), size, boxes)
         for cells in (view.fine, view.coarse)
+        if cells is not None
     ]
-    return (
-        jnp.concatenate([blend(by_token, jax.lax.collapse(view.tokens, 0, 2)), *pooled], axis=1),
-        jax.nn.sigmoid(blend(by_token, outputs.tokens.logits)),
-        jax.nn.sigmoid(blend(by_cell, outputs.cells.logits)),
-    )
+    features = jnp.concatenate([blend(shares[0], jax.lax.collapse(view.tokens, 0, 2)), *pooled], axis=1)
+    return features, *map(jax.nn.sigmoid, map(blend, shares, logits))
 
 
 def _file_at(source: str) -> Path:

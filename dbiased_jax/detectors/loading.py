@@ -14,13 +14,17 @@ from dbiased_jax.detectors.labelled_photos import LabelledPhotos
 DEFAULT = "detr"
 
 
-def load_detector(name: str = DEFAULT, *, wanted: Sequence[str] | None = None, **settings: Any) -> Detector:
+def load_detector(
+    name: str = DEFAULT, *, wanted: Sequence[str] | None = None, vectors: Any = None, **settings: Any
+) -> Detector:
     """`name` is a kind, a hub id, folder or file that one kind recognises, or both as "kind:source".
 
     A detector that can find any names looks for the `wanted` ones. The others keep their own classes.
+    `vectors` are the text vectors of those names, where the caller has them.
     """
     kind, source, checked = _resolve(str(name), None, settings, wanted)
-    return kind.load(source, checked)
+    detector = kind.load(source, checked)
+    return detector if wanted is None else detector.looking_for(wanted, vectors)
 
 
 def detector_for_set(name: str, photos: LabelledPhotos, scratch: Path, **settings: Any) -> Detector:
@@ -30,14 +34,17 @@ def detector_for_set(name: str, photos: LabelledPhotos, scratch: Path, **setting
 
 
 def reload_detector(
-    identity: Mapping[str, Any] | None, source: str | None = None, wanted: Sequence[str] | None = None
+    identity: Mapping[str, Any] | None,
+    source: str | None = None,
+    wanted: Sequence[str] | None = None,
+    vectors: Any = None,
 ) -> Detector:
     """The detector that has a recorded identity. `source` says where its weights are.
 
     Without an identity any detector will do, and it is loaded for the `wanted` names.
     """
     if not identity:
-        return load_detector(source or DEFAULT, wanted=wanted)
+        return load_detector(source or DEFAULT, wanted=wanted, vectors=vectors)
     settings = {key: value for key, value in identity.items() if key not in ("kind", "weights")}
     kind, place, checked = _resolve(str(source or ""), identity["kind"], settings)
     detector = kind.load(place, checked)
@@ -46,7 +53,7 @@ def reload_detector(
             f"The model was trained on features of {identity}, but {source or identity['kind']} gives "
             f"those of {detector.identity}. Use the same detector: name it with --detector."
         )
-    return detector
+    return detector if wanted is None else detector.looking_for(wanted, vectors)
 
 
 def _recognise(source: str) -> str:

@@ -69,7 +69,7 @@ class Owl(Detector):
         classes: Annotated[tuple[str, ...], msgspec.Meta(max_length=MAX_CLASSES)] = ()
 
     resampling = Image.Resampling.BICUBIC
-    sure_score = 0.1
+    sure_score, takes_any_names = 0.1, True
 
     def __init__(self, network: OwlNetwork, params: Params, digest: str, settings: Settings) -> None:
         super().__init__(network, params, digest, settings)
@@ -88,7 +88,7 @@ class Owl(Detector):
     @classmethod
     def load(cls, source: str | None, settings: Settings) -> Self:
         source, names = source or PUBLISHED, settings.classes
-        _check_names(names)
+        check_names(names)
         vectors, text_digest = name_vectors(names, source)
         image, heads = read_image(source), read_heads(source)
         network = OwlNetwork(OwlImage(**image.sizes), OwlHeads(**heads.sizes), len(names))
@@ -157,7 +157,7 @@ def with_background(logits: Float[np.ndarray, "boxes names"]) -> Float[np.ndarra
     return np.pad(logits, ((0, 0), (1, 0)))
 
 
-def _check_names(names: Sequence[str]) -> None:
+def check_names(names: Sequence[str]) -> None:
     if not names:
         raise InputError(
             "OWL-ViT needs names to look for. Use it on a set that has classes, or from Python as "

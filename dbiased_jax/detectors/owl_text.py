@@ -42,6 +42,15 @@ def name_vectors(
     return NameVectors(sums / np.linalg.norm(sums, axis=1, keepdims=True), digest)
 
 
+def class_vectors(classes: Sequence[str]) -> Float[np.ndarray, "classes text_width"]:
+    """These two are how a relation model reads its names."""
+    return name_vectors(classes, PUBLISHED).vectors
+
+
+def predicate_vectors(predicates: Sequence[str]) -> Float[np.ndarray, "predicates text_width"]:
+    return name_vectors(predicates, PUBLISHED, prompts=["{}"]).vectors
+
+
 def _warn_of_twins(names: Sequence[str], ids: Int[np.ndarray, "names ids"]) -> None:
     first: dict[bytes, str] = {}
     for name, row in zip(names, ids, strict=True):

@@ -63,9 +63,21 @@ def distinct(
 ) -> Int[np.ndarray, " kept"]:
     """Gives each box its best class, and drops weak boxes and repeats, also those under another name."""
     scores, labels = class_scores.max(axis=1), class_scores.argmax(axis=1)
+    rows = np.flatnonzero(scores >= min_score)
+    rows = rows[within_classes(boxes[rows], scores[rows], labels[rows], same_class_iou)]
+    return rows[suppress(boxes[rows], scores[rows], _ANY_CLASS_IOU, limit)]
+
+
+def within_classes(
+    boxes: Float[np.ndarray, "boxes 4"],
+    scores: Float[np.ndarray, " boxes"],
+    labels: Int[np.ndarray, " boxes"],
+    max_iou: float,
+) -> Int[np.ndarray, " kept"]:
+    """Like `suppress`, among the boxes of each class."""
     stays = np.zeros(len(scores), bool)
     for label in np.unique(labels):
-        rows = np.flatnonzero((labels == label) & (scores >= min_score))
-        stays[rows[suppress(boxes[rows], scores[rows], same_class_iou)]] = True
-    rows = np.flatnonzero(stays)
-    return rows[suppress(boxes[rows], scores[rows], _ANY_CLASS_IOU, limit)]
+        rows = np.flatnonzero(labels == label)
+        stays[rows[suppress(boxes[rows], scores[rows], max_iou)]] = True
+    order = best(scores)
+    return order[stays[order]]

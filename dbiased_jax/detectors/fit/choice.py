@@ -1,4 +1,4 @@
-"""From both heads' candidates to an image's detections, by rules that are tuned on validation photos."""
+"""From the heads' candidates to an image's detections, by rules that are tuned on validation photos."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,8 +36,10 @@ class Rules(NamedTuple):
     """These two turn the logit of a score into that of being right."""
     min_score: float = _MIN_SCORE_RANGE[0]
 
-    def mixed(self, of_tokens: np.ndarray, of_cells: np.ndarray) -> np.ndarray:
-        return (1 - self.cell_share) * of_tokens + self.cell_share * of_cells
+    def mixed(self, of_tokens: np.ndarray, of_cells: np.ndarray | None = None) -> np.ndarray:
+        return (
+            of_tokens if of_cells is None else (1 - self.cell_share) * of_tokens + self.cell_share * of_cells
+        )
 
     def logits(self, scores: Float[np.ndarray, "boxes classes"]) -> Float[np.ndarray, "boxes classes+1"]:
         return with_background(self.slope * _log_odds(scores) + self.offset).astype(np.float32)
@@ -47,14 +49,9 @@ def _log_odds(scores: Float[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch"
     return logit(scores.clip(1e-6, 1 - 1e-6))
 
 
-def choose(tokens: Shortlist, cells: Shortlist, size: Size, rules: Rules) -> Regions:
-    """A candidate's score mixes its own with that of the other head's like box."""
-    boxes = np.concatenate([tokens.boxes, cells.boxes])
-    likeness = ((box_ops.iou(tokens.boxes[:, None], cells.boxes[None]) - 0.3) / 0.4).clip(0, 1)
-    scores = rules.mixed(
-        np.concatenate([tokens.scores, _support(likeness.T, tokens.scores)]),
-        np.concatenate([_support(likeness, cells.scores), cells.scores]),
-    )
+def choose(shortlists: Sequence[Shortlist], size: Size, rules: Rules) -> Regions:
+    """From the token head's shortlist, and any of a cell head."""
+    scores, boxes = _joined(shortlists[0], shortlists[1], rules) if shortlists[1:] else shortlists[0]
     kept = suppression.distinct(scores, boxes, 0, rules.same_class_iou, MAX_DETECTIONS)
     # Each kept box moves to the weighted mean of those that it has suppressed.
     labels, is_like = scores.argmax(axis=1), box_ops.iou(boxes[kept, None], boxes[None]) > _VOTING_IOU
@@ -64,6 +61,16 @@ def choose(tokens: Shortlist, cells: Shortlist, size: Size, rules: Rules) -> Reg
     return found.take(np.flatnonzero(found.best_classes()[1] >= rules.min_score))
 
 
+def _joined(tokens: Shortlist, cells: Shortlist, rules: Rules) -> Shortlist:
+    """A candidate's score mixes its own with that of the other head's like box."""
+    likeness = ((box_ops.iou(tokens.boxes[:, None], cells.boxes[None]) - 0.3) / 0.4).clip(0, 1)
+    scores = rules.mixed(
+        np.concatenate([tokens.scores, _support(likeness.T, tokens.scores)]),
+        np.concatenate([_support(likeness, cells.scores), cells.scores]),
+    )
+    return Shortlist(scores, np.concatenate([tokens.boxes, cells.boxes]))
+
+
 def _support(
     likeness: Float[np.ndarray, "boxes others"], scores: Float[np.ndarray, "others classes"]
 ) -> Float[np.ndarray, "boxes classes"]:
@@ -71,14 +78,14 @@ def _support(
     return scores[backers] * likeness[np.arange(len(backers)), backers, None]
 
 
-def tune(truths: Sequence[SceneGraph], shortlists: Sequence[tuple[Shortlist, Shortlist]]) -> Rules:
+def tune(truths: Sequence[SceneGraph], shortlists: Sequence[Sequence[Shortlist]]) -> Rules:
     """The shortlists are in pixels of `truths`, each of which has a box."""
 
     def quality(rules: Rules) -> Quality:
         detected = []
-        for truth, both in zip(truths, shortlists, strict=True):
+        for truth, of_photo in zip(truths, shortlists, strict=True):
             assert truth.size is not None
-            found = choose(*both, truth.size, rules)
+            found = choose(of_photo, truth.size, rules)
             labels, scores = found.best_classes()
             detected.append(
                 SceneGraph(truth.id, found.boxes, labels, truth.relations[:0], object_scores=scores)
@@ -91,7 +98,8 @@ def tune(truths: Sequence[SceneGraph], shortlists: Sequence[tuple[Shortlist, Sho
 
     # A few photos cannot tell close settings apart, and then the usual ones stay.
     rules, noise = Rules(min_score=0), 25 / sum(len(truth.labels) for truth in truths) ** 0.5
-    for field, values in {"cell_share": (0.0, 0.25, 0.75), "same_class_iou": (0.4, 0.65)}.items():
+    shares = (0.0, 0.25, 0.75) if shortlists[0][1:] else ()
+    for field, values in {"cell_share": shares, "same_class_iou": (0.4, 0.65)}.items():
         others = (rules._replace(**{field: value}) for value in values)
         rules = max([(worth(rules) + noise, rules), *((worth(other), other) for other in others)])[1]
     matches = quality(rules).matches

@@ -1,4 +1,4 @@
-"""The two heads. Each proposes many boxes, with a logit for each class that is read by a sigmoid."""
+"""The heads. Each proposes many boxes, with a logit for each class that is read by a sigmoid."""
 
 from typing import NamedTuple
 
@@ -14,6 +14,11 @@ from dbiased_jax.detectors.fit.views import View
 POSITIVES = 4
 """The most candidates that learn from one annotated box."""
 _DROPOUT = 0.1
+_TRUST_UP, _TRUST_DOWN = 0.75, 0.25
+"""Going only part of the way from OWL-ViT's own logits is better, above all on names that fitting lacked.
+
+A lowered logit is trusted least, as it often means only that annotators pass over such things.
+"""
 _zeros = nn.initializers.zeros
 
 Corners = Float[Array, "annotated 4"]
@@ -60,6 +65,8 @@ class TokenHead(nn.Module):
     """Corrects OWL-ViT's own boxes and logits. It starts from them, so it needs few examples of a class."""
 
     width: int = 128
+    any_names: bool = False
+    """Whether it has no weights for single classes, and so can look for others than it was fitted to."""
 
     @nn.compact
     def __call__(self, view: View, names: Float[Array, "classes text_width"], train: bool) -> Candidates:
@@ -69,10 +76,15 @@ class TokenHead(nn.Module):
         def correction(name: str, outputs: int) -> Array:
             return nn.Dense(outputs, kernel_init=_zeros, name=name)(hidden)
 
-        logits = view.logits.astype(jnp.float32) * (1 + self.param("gains", _zeros, (len(names),)))
-        # The last two terms carry what is learnt from one class over to all classes, and to like ones.
-        logits += correction("classes", len(names)) + correction("any_class", 1)
-        logits += 0.3 * correction("meaning", names.shape[1]) @ names.T
+        own = view.logits.astype(jnp.float32)
+        # These terms carry what is learnt from one class over to all classes, and to like ones.
+        change = correction("any_class", 1) + 0.3 * correction("meaning", names.shape[1]) @ names.T
+        change += own * self.param("gains", _zeros, (1 if self.any_names else len(names),))
+        if not self.any_names:
+            change += correction("classes", len(names))
+        elif not train:
+            change *= jnp.where(change > 0, _TRUST_UP, _TRUST_DOWN)
+        logits = own + change
         moves, centres, sizes = 0.3 * correction("boxes", 4), view.boxes[..., :2], view.boxes[..., 2:]
         return Candidates(logits, _corners(centres + moves[..., :2] * sizes, sizes * _growth(moves[..., 2:])))
 
@@ -94,6 +106,7 @@ class CellHead(nn.Module):
         def refined(cells: Array) -> Array:
             return cells + nn.Conv(self.width, (3, 3))(nn.relu(nn.LayerNorm()(cells)))
 
+        assert view.coarse is not None and view.fine is not None
         tokens, coarse, fine = (
             nn.Dense(self.width)(_input(cells, train)) for cells in (view.tokens, view.coarse, view.fine)
         )
@@ -124,4 +137,6 @@ class CellHead(nn.Module):
 
 
 Head = TokenHead | CellHead
-HEADS: dict[str, Head] = {"tokens": TokenHead(), "cells": CellHead()}
+HEADS: dict[str, Head] = {"tokens": TokenHead(), "cells": CellHead(), "open": TokenHead(any_names=True)}
+OWN_CLASSES, ANY_NAMES = ("tokens", "cells"), ("open",)
+"""The heads of the two kinds of fitted detector."""

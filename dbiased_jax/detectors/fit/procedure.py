@@ -16,7 +16,7 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.detectors.fit import choice, head_training, views
 from dbiased_jax.detectors.fit.head_training import Lesson
-from dbiased_jax.detectors.fit.heads import HEADS
+from dbiased_jax.detectors.fit.heads import HEADS, OWN_CLASSES
 from dbiased_jax.detectors.fit.proposals import propose
 from dbiased_jax.detectors.fit.weights import FittedWeights
 from dbiased_jax.detectors.labelled_photos import LabelledPhotos
@@ -33,8 +33,10 @@ MAX_CLASSES = 2000
 _SAMPLE_PHOTOS = 12
 
 
-def fit(photos: LabelledPhotos, scratch: Path) -> tuple[FittedWeights, views.Viewer]:
-    """The viewer knows the photos that have been seen here, for as long as `scratch` stays."""
+def fit(
+    photos: LabelledPhotos, scratch: Path, kinds: Sequence[str] = OWN_CLASSES
+) -> tuple[FittedWeights, views.Viewer]:
+    """`kinds` names the heads. The viewer knows the photos seen here, for as long as `scratch` stays."""
     training, validation = (select(photos.graphs, split) for split in MOST_PHOTOS)
     if not training:
         raise InputError("no training photo has a box to fit a detector to. Add some, or use --detector owl.")
@@ -44,14 +46,15 @@ def fit(photos: LabelledPhotos, scratch: Path) -> tuple[FittedWeights, views.Vie
             "Keep fewer with --vocabulary and --drop-unknown, or use --detector owl."
         )
     shown = {label for graph in training for label in graph.labels.tolist()}
-    if unseen := [name for label, name in enumerate(photos.classes, start=1) if label not in shown]:
+    unseen = [name for label, name in enumerate(photos.classes, start=1) if label not in shown]
+    if unseen and kinds == OWN_CLASSES:
         logger.warning(
             "The detector has no training box of %s, and will hardly find those.", reprlib.repr(unseen)
         )
     scratch.mkdir(parents=True, exist_ok=True)
     # Of several shards, the first fits. The others wait, and then find all that it has stored.
     with filelock.FileLock(scratch / ".lock"):
-        viewer, folder = _viewer(photos, training, scratch)
+        viewer, folder = _viewer(photos, training, scratch, "cells" in kinds)
         names, graphs = viewer.frozen.names, [*training, *validation]
         logger.info(
             "Fitting a detector to %d training photos, with %d to validate.", len(training), len(validation)
@@ -65,9 +68,14 @@ def fit(photos: LabelledPhotos, scratch: Path) -> tuple[FittedWeights, views.Vie
         key = _key([(one.view.name, one.boxes.tobytes(), one.classes.tobytes()) for one in lessons])
         heads = {
             name: _kept(
-                folder / f"{name}-{key}.npz", head_training.train, head, f"Fitting to {name}", lessons, names
+                folder / f"{name}-{key}.npz",
+                head_training.train,
+                HEADS[name],
+                f"Fitting the {name} head",
+                lessons,
+                names,
             )
-            for name, head in HEADS.items()
+            for name in kinds
         }
         seen = paths[len(training) :]
         labels = [(graph.size, graph.boxes.tobytes(), graph.labels.tobytes()) for graph in validation]
@@ -91,17 +99,21 @@ def select(graphs: Sequence[SceneGraph], split: str) -> list[SceneGraph]:
 
 
 def _viewer(
-    photos: LabelledPhotos, training: Sequence[SceneGraph], scratch: Path
+    photos: LabelledPhotos, training: Sequence[SceneGraph], scratch: Path, with_resnet: bool
 ) -> tuple[views.Viewer, Path]:
     """Views depend on the class names and on a sample of the photos, which few changes will touch."""
     sample = sorted(training, key=lambda graph: _key(graph.id))[:_SAMPLE_PHOTOS]
-    folder = scratch / _key([photos.classes, [views.digest(photos.load(graph)) for graph in sample]])
+    folder = scratch / _key(
+        [photos.classes, with_resnet, [views.digest(photos.load(graph)) for graph in sample]]
+    )
     (folder / "views").mkdir(parents=True, exist_ok=True)
     text = _kept(
         folder / "names.npz", lambda: {"names": name_vectors(photos.classes, views.OWL_SOURCE).vectors}
     )
-    frozen = views.Frozen(text["names"])
-    projections = _kept(folder / "projections.npz", frozen.projections, map(photos.load, sample))
+    frozen = views.Frozen(text["names"], with_resnet)
+    projections = {}
+    if with_resnet:
+        projections = _kept(folder / "projections.npz", frozen.projections, map(photos.load, sample))
     return views.Viewer(frozen, projections, folder / "views"), folder
 
 

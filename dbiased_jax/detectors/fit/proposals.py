@@ -1,4 +1,4 @@
-"""Runs both heads on one photo's view."""
+"""Runs a detector's heads on one photo's view."""
 
 from typing import NamedTuple
 
@@ -15,25 +15,24 @@ from dbiased_jax.pretrained.tensors import Params
 
 class Proposals(NamedTuple):
     view: View
-    tokens: Candidates
-    cells: Candidates
+    of_heads: tuple[Candidates, ...]
+    """The token head's, and then any cell head's."""
 
-    def shortlists(self, size: Size) -> tuple[Shortlist, Shortlist]:
-        def shortlist(found: Candidates) -> Shortlist:
-            scores, boxes = jax.device_get(_best(found))
-            return Shortlist(scores, in_pixels(boxes, size))
-
-        return shortlist(self.tokens), shortlist(self.cells)
+    def shortlists(self, size: Size) -> list[Shortlist]:
+        best = jax.device_get(list(map(_best, self.of_heads)))
+        return [Shortlist(scores, in_pixels(boxes, size)) for scores, boxes in best]
 
 
 @jax.jit
 def propose(heads: Params, names: Float[Array, "classes text_width"], view: View) -> Proposals:
     batch = jax.tree.map(lambda part: part[None], view)
     with jax.default_matmul_precision("highest"):
-        found = {
-            name: head.apply({"params": heads[name]}, batch, names, False) for name, head in HEADS.items()
-        }
-    return Proposals(view, **jax.tree.map(lambda part: part[0], found))
+        found = tuple(
+            head.apply({"params": heads[name]}, batch, names, False)
+            for name, head in HEADS.items()
+            if name in heads
+        )
+    return Proposals(view, jax.tree.map(lambda part: part[0], found))
 
 
 def in_pixels(corners: Float[np.ndarray, "boxes 4"], size: Size) -> Float[np.ndarray, "boxes 4"]:

@@ -1,5 +1,6 @@
 """What the frozen networks see in a photo: OWL-ViT what things are, and a ResNet where small ones lie."""
 
+import copy
 import functools
 import hashlib
 from collections.abc import Iterable
@@ -39,26 +40,34 @@ class View(NamedTuple):
     logits: Float[Array, "*batch tokens classes"]
     boxes: Float[Array, "*batch tokens 4"]
     """Centre and size as fractions of the photo."""
-    fine: Float[Array, "*batch fine_rows fine_columns fine_channels"]
-    coarse: Float[Array, "*batch coarse_rows coarse_columns coarse_channels"]
+    fine: Float[Array, "*batch fine_rows fine_columns fine_channels"] | None = None
+    coarse: Float[Array, "*batch coarse_rows coarse_columns coarse_channels"] | None = None
 
 
 class Frozen:
-    def __init__(self, names: Float[np.ndarray, "classes text_width"]) -> None:
+    def __init__(self, names: Float[np.ndarray, "classes text_width"], with_resnet: bool = True) -> None:
         """`names` are the classes' text vectors."""
-        image, heads, (detr, _) = read_image(OWL_SOURCE), read_heads(OWL_SOURCE), read_detr(RESNET_SOURCE)
-        body = detr.sizes["backbone"]
-        self.names, self.digest = names, image.digest + heads.digest + detr.digest
+        image, heads = read_image(OWL_SOURCE), read_heads(OWL_SOURCE)
+        self.names, self.digest = names, image.digest + heads.digest
         self.owl = OwlNetwork(OwlImage(**image.sizes), OwlHeads(**heads.sizes), len(names))
-        self._owl_params = jax.device_put({"image": image.params, "heads": heads.params, "names": names})
-        self._resnet = ResNet(body.stem_channels, body.stages[: len(CHANNELS)], body.stride_in_1x1)
-        self._resnet_params = jax.device_put(detr.params["backbone"])
+        self._owl_params = jax.device_put({"image": image.params, "heads": heads.params})
+        if with_resnet:
+            detr, _ = read_detr(RESNET_SOURCE)
+            body, self.digest = detr.sizes["backbone"], self.digest + detr.digest
+            self._resnet = ResNet(body.stem_channels, body.stages[: len(CHANNELS)], body.stride_in_1x1)
+            self._resnet_params = jax.device_put(detr.params["backbone"])
+
+    def looking_for(self, names: Float[np.ndarray, "classes text_width"]) -> "Frozen":
+        other = copy.copy(self)
+        other.names, other.owl = names, self.owl.clone(name_count=len(names))
+        return other
 
     def view(self, photo: Photo, projections: Params) -> View:
-        pixels = _stretched(photo, self.owl.image.side)
-        found = run_method(self.owl, "__call__", self._owl_params, pixels, np.array([pixels.shape[1:3]]))
+        """Without `projections`, it has no maps."""
+        pixels, params = _stretched(photo, self.owl.image.side), self._owl_params | {"names": self.names}
+        found = run_method(self.owl, "__call__", params, pixels, np.array([pixels.shape[1:3]]))
         tokens, logits, boxes = (part[0] for part in jax.device_get(found))
-        maps = jax.device_get(_project(self._levels(photo), projections))
+        maps = jax.device_get(_project(self._levels(photo), projections)) if projections else ()
         return View(tokens.astype(np.float16), logits.astype(np.float16), boxes, *maps)
 
     def projections(self, photos: Iterable[Photo]) -> Params:
@@ -95,7 +104,8 @@ class Viewer:
     def keep(self, photo: Photo) -> Path:
         """Stores the view, for `load`."""
         if not _read(path := self._place(photo)):
-            array_files.save(path, self.frozen.view(photo, self.projections)._asdict(), compress=False)
+            parts = self.frozen.view(photo, self.projections)._asdict().items()
+            array_files.save(path, {name: part for name, part in parts if part is not None}, compress=False)
         return path
 
     def _place(self, photo: Photo) -> Path:

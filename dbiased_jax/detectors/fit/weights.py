@@ -33,6 +33,7 @@ class FittedWeights(NamedTuple):
     rules: Rules
     names: Float[np.ndarray, "classes text_width"]
     projections: Params
+    """Empty where the detector has no cell head."""
     heads: Params
 
     def digest(self) -> str:
@@ -53,7 +54,7 @@ class FittedWeights(NamedTuple):
         try:
             arrays = array_files.load(path)
             stated = msgspec.json.decode(arrays.pop("description").tobytes(), type=Description)
-            numbers = traverse_util.unflatten_dict(arrays, sep="/")
+            numbers = {"projections": {}} | traverse_util.unflatten_dict(arrays, sep="/")
             weights = cls(stated.classes, stated.frozen, Rules(**stated.rules), **numbers)
         except (KeyError, TypeError, ValueError, msgspec.DecodeError):
             raise InputError(f"{path} is damaged, or is no fitted detector. {remedy}") from None
