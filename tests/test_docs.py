@@ -39,7 +39,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation", "own_registries")
 
 NOT_RUN = re.compile(r"(make|pip|git clone|cd|source|pytest|export DBIASED_\S+|python -m benchmarks\S*)( |$)")
 LAUNCHER = re.compile(r"(sbatch|srun|gcloud|DBIASED_\w+=\S*) ")
-OUTSIDE_DATA = re.compile(r"~/|/shared/|data/(vrd|robot|vg150|open-images)\b")
+OUTSIDE_DATA = re.compile(r"~/|/shared/|data/(vrd|robot|vg150|open-images|gqa200)\b")
 OUTPUTS = ("out", "draw", "json", "save_vocabulary")
 
 
@@ -160,7 +160,7 @@ class Reader:
         # Several pages train the same run.
         key = None
         if arguments.verb == "train" and arguments.data:
-            key = str(configs[0]), *read, *written, PreparedSet(arguments.data).description.fingerprint
+            key = str(configs[0]), *read, *written, PreparedSet(arguments.data[0]).description.fingerprint
         if key in self._trained and not Path(written[-1]).exists():
             shutil.copytree(self._trained[key], written[-1])
             return

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from dbiased_jax import InputError, Predictor
-from dbiased_jax.predict.predictor import BUNDLED_MODEL
+from dbiased_jax.runs.trained_model import BUNDLED_MODEL
 from tests.builders import command, write_lines
 from tests.formats import samples
 

@@ -160,7 +160,7 @@ def test_gradients_reach_box_and_union_features_outside_pmap(scenes):
         given = batch._replace(images=batch.images._replace(feature_maps=maps))
         options = {"rngs": {"dropout": jax.random.key(0)}, "mutable": "averages"}
         (scene, relations), _ = model.apply(variables | {"params": params}, given, True, **options)
-        return loss_terms(run.method, scene, relations, given)["total"]
+        return loss_terms([run.method], scene, relations, given)["total"]
 
     params, maps = variables["params"], batch.images.feature_maps
     gradients, of_maps = jax.grad(loss, (0, 1))(params, maps)

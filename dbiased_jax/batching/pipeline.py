@@ -4,8 +4,10 @@ Records are read by offset, in the order of a plan. So shuffling is over the who
 and a run resumes at any step without reading what came before.
 """
 
-from collections.abc import Callable, Generator, Iterator
-from typing import Any
+import bisect
+import itertools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -27,28 +29,46 @@ _PREFETCHED_READS = 2
 _RECORDS_PER_READ = 16
 
 
+class Source(NamedTuple):
+    """One set to train on. A plan numbers the images of all sources, one source after another."""
+
+    prepared: PreparedSet
+    rows: Index
+    sampler: Sampler
+    drop_rates: Callable[[int], np.ndarray] | None
+    class_ids: Int[np.ndarray, " classes+1"]
+    """The model's id for each of the set's."""
+    first_column: int
+    """Of the model's logits for this set."""
+
+    def draw(self, example: records.Example, image: int, random: np.random.Generator) -> Regions:
+        drawn: Any = self.sampler.draw(example, random, self.drop_rates(image) if self.drop_rates else None)
+        return drawn._replace(
+            labels=self.class_ids[drawn.labels], predicates=drawn.predicates + self.first_column
+        )
+
+
 def training_batches(
-    prepared: PreparedSet,
-    index: Index,
-    plan: Plan,
-    sampler: Sampler,
-    drop_rates: Callable[[int], np.ndarray] | None,
-    *,
-    seed: int,
-    steps: range,
-    own: slice,
+    sources: Sequence[Source], plan: Plan, *, seed: int, steps: range, own: slice
 ) -> Generator[Batch, None, None]:
     """For the `own` devices among the plan's. The shape follows from all, so every host picks the same."""
-    planned = plan.images(steps.start, steps.stop)
-    stored = examples(prepared, index, planned[:, own][planned[:, own] != EMPTY], sampler.inputs.row_shapes)
+    planned, inputs = plan.images(steps.start, steps.stop), sources[0].sampler.inputs
+    starts = np.cumsum([0, *(len(source.rows.shards) for source in sources)]).tolist()
+    read = planned[:, own].ravel()
+    stored = [
+        examples(
+            source.prepared, source.rows, read[(read >= start) & (read < end)] - start, inputs.row_shapes
+        )
+        for source, (start, end) in zip(sources, itertools.pairwise(starts), strict=True)
+    ]
 
     def draw(step: int, image: int) -> Regions:
-        random = np.random.default_rng([seed, step, image])
-        return sampler.draw(next(stored), random, drop_rates(image) if drop_rates else None)
+        number, random = bisect.bisect(starts, image) - 1, np.random.default_rng([seed, step, image])
+        return sources[number].draw(next(stored[number]), image - starts[number], random)
 
     def assemble(step: int, images: Int[np.ndarray, "devices slots"]) -> Batch:
         shares = [[draw(step, image) for image in share if image != EMPTY] for share in images[own].tolist()]
-        return pack(shares, plan.shape(images), sampler.inputs, train=True)
+        return pack(shares, plan.shape(images), inputs, train=True)
 
     yield from map_ahead(assemble, zip(steps, planned, strict=True), _PREFETCHED_BATCHES)
 

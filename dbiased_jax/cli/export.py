@@ -5,6 +5,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
+from dbiased_jax.cli import name_options
 from dbiased_jax.cli.score_options import add_balance
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import MAX_BOXES
@@ -15,8 +16,11 @@ DEFAULT_MAX_BOXES = 128
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workdir", type=Path, required=True, metavar="RUN", help="a run or export")
+    parser.add_argument(
+        "--workdir", type=Path, metavar="RUN", help="a run or export; default: the bundled model"
+    )
     parser.add_argument("--out", type=Path, required=True, metavar="PATH", help="a new folder")
+    name_options.add_arguments(parser)
     add_balance(parser, "the balance to predict with by default")
     artifact = parser.add_mutually_exclusive_group()
     artifact.add_argument(
@@ -32,15 +36,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.config.values import change
     from dbiased_jax.export.folder import export
+    from dbiased_jax.formats import wanted_names
     from dbiased_jax.inference.decoding import resolve_balance
-    from dbiased_jax.runs.run import Run
+    from dbiased_jax.runs.trained_model import BUNDLED_MODEL, TrainedModel
 
     if not 2 <= arguments.max_boxes <= MAX_BOXES:
         raise InputError(f"--max-boxes is {arguments.max_boxes}; it must be from 2 to {MAX_BOXES:,}.")
-    trained = Run.open(arguments.workdir)
+    workdir = arguments.workdir or BUNDLED_MODEL
+    model = TrainedModel.load(workdir)
+    model = model.renamed(wanted_names.choose(model.run.vocabulary, **name_options.given(arguments)))
+    trained = model.run
     if arguments.balance is not None:
         balance = resolve_balance(trained, arguments.balance)
         change(trained.config, {"evaluate.decoding": "balance", "evaluate.balance": balance})
         trained = dataclasses.replace(trained, reading_balance=balance)
-    export(arguments.workdir, arguments.out, trained, None if arguments.no_stablehlo else arguments.max_boxes)
+    export(
+        workdir,
+        arguments.out,
+        model._replace(run=trained),
+        None if arguments.no_stablehlo else arguments.max_boxes,
+    )
     logger.info("The model is in %s. Give that as --workdir to predict or evaluate.", arguments.out)

@@ -5,7 +5,7 @@ import itertools
 import logging
 from pathlib import Path
 
-from dbiased_jax.cli import output_options, score_options
+from dbiased_jax.cli import name_options, output_options, score_options
 from dbiased_jax.files.input_guard import refuse_inputs
 from dbiased_jax.predict.graph_selection import READABLE, SCORABLE
 from dbiased_jax.runtime.progress import progress_bar
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--workdir", type=Path, metavar="RUN", help="a run or export; default: the bundled model"
     )
+    name_options.add_arguments(parser)
     output_options.add_arguments(parser, terminal_form="text")
     parser.add_argument("--draw", type=Path, metavar="DIR", help="also write a picture of each graph")
     parser.add_argument("--overwrite", action="store_true", help="replace existing results")
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--photos", type=Path, metavar="DIR", help="the photos of the graph lines")
     parser.add_argument("--features", type=Path, metavar="DIR", help="their feature files, as for prepare")
     parser.add_argument(
-        "--detector", metavar="D", help="a kind (default: the run's own, or detr), hub id, folder or file"
+        "--detector", metavar="D", help="a kind such as detr, hub id, folder or file; default: the model's"
     )
 
 
@@ -46,6 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     with output_options.open_writer(arguments) as write:
         predictor = Predictor(
             arguments.workdir,
+            **name_options.given(arguments),
             detector=arguments.detector,
             balance=arguments.balance,
             min_score=arguments.min_score,
@@ -60,7 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
         if drawings:
             arguments.draw.mkdir(parents=True, exist_ok=True)
         requests = progress_bar(
-            "Predicting", len(inputs.jobs), "image", inputs.requests(drawings), leave=False
+            "Predicting", len(inputs.jobs), "image", inputs.requests(drawings, arguments.full), leave=False
         )
         options = {"full": arguments.full, "top_k": arguments.top_k, "threshold": arguments.threshold}
         write(predictor.stream(requests, **options), predictor.vocabulary, photo_paths)

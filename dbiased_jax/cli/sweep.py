@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--config", required=True, metavar="C", help="a .py file or a built-in name, such as vrd_tables"
     )
     parser.add_argument("--workdir", type=Path, metavar="DIR", help="default: runs/<config>")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="a prepared set; default: the config's")
+    config_options.add_data(parser)
     config_options.add_zero_shot(parser)
     parser.add_argument(
         "--shard", type=shard_option.parse, metavar="I/N", help="only every Nth run, from the Ith (from 0)"
@@ -36,7 +36,13 @@ def run(arguments: argparse.Namespace) -> int:
     from dbiased_jax.training.sweep import run_sweep
 
     outcomes = list(
-        run_sweep(sweep, workdir, arguments.data, config_options.overrides(arguments), arguments.shard)
+        run_sweep(
+            sweep,
+            workdir,
+            config_options.first_set(arguments),
+            config_options.overrides(arguments),
+            arguments.shard,
+        )
     )
     rows = [
         [folder.relative_to(workdir).as_posix(), *(scores.metrics[name] for name in _FIGURES)]

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "(default: base, or that of the run that resumes)",
     )
     parser.add_argument("--workdir", type=Path, metavar="RUN", help="default: runs/<config>")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="a prepared set; default: the config's")
+    config_options.add_data(parser)
     config_options.add_zero_shot(parser)
     parser.add_argument("--per-predicate", action="store_true", help="also print each predicate's figures")
 
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.reports.tables import format_scores
     from dbiased_jax.training.train import train
 
-    scores = train(request, workdir, arguments.data)
+    scores = train(request, workdir, config_options.first_set(arguments))
     logger.info("The run is in %s.", workdir)
     if scores and hosts.is_writer():
         print(format_scores(scores, arguments.per_predicate))

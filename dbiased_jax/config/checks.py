@@ -6,6 +6,7 @@ from ml_collections import ConfigDict
 
 from dbiased_jax.config import parts
 from dbiased_jax.core.errors import InputError
+from dbiased_jax.methods.base import Method
 
 
 def check(config: ConfigDict) -> None:
@@ -15,6 +16,7 @@ def check(config: ConfigDict) -> None:
         parts.build_model(config, method)
     elif config.model.pair_network:
         parts.PAIR_NETWORKS[config.model.pair_network]
+    _check_sharing(config, method)
     if config.optimizer.schedule == "plateau" and config.data.train_on_validation:
         raise InputError("the plateau schedule needs validation images. Turn data.train_on_validation off.")
     if evaluate.decoding == "balance" and evaluate.balance is None:
@@ -25,6 +27,21 @@ def check(config: ConfigDict) -> None:
         raise InputError(
             f"{no_balance_reason(config)}. Leave config.evaluate.balance and config.evaluate.decoding unset."
         )
+
+
+def _check_sharing(config: ConfigDict, method: Method) -> None:
+    """Several sets, and names as text, need a model in which only the ends know classes and predicates."""
+    if not (config.data.other_paths or config.model.text_names):
+        return
+    obstacles = {
+        "--config.task=predcls": config.task != "predcls",
+        "--config.model.frequency_bias=false": config.model.frequency_bias,
+        f"another method than {config.loss.method}": not method.takes_any_names,
+        "--config.model.word_vectors=": config.model.text_names and config.model.word_vectors,
+    }
+    if needed := [remedy for remedy, applies in obstacles.items() if applies]:
+        what = "training on several sets" if config.data.other_paths else "config.model.text_names"
+        raise InputError(f"{what} needs {' and '.join(needed)}.")
 
 
 def refuse_idle_flags(config: ConfigDict, flagged: Collection[str]) -> None:

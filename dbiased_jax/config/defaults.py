@@ -13,6 +13,7 @@ SMALL_NETWORK: Changes = {
     "model.hidden": 32,
     "model.embedding_width": 64,
     "model.word_vectors": "",
+    "model.text_names": None,
     "model.pair_width": 128,
     "model.union_hidden": 128,
     "model.union_groups": 1,

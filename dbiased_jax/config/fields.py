@@ -18,6 +18,7 @@ from dbiased_jax.core.field_types import (
     Positive,
     Size,
     Source,
+    Sources,
     Weight,
     own_fields,
 )
@@ -32,6 +33,7 @@ class _Top:
 @dataclasses.dataclass
 class _Data:
     path: Free[str] = ""  # The prepared set, unless --data names one.
+    other_paths: Sources = ()  # More prepared sets to train on. Validation and test keep to the first.
     generated_images: Detail[Count] = 0  # Without a prepared set, generate this many scenes.
     train_on_validation: Detail[bool] = False  # Also train on the validation images, and skip validation.
     boxes_only: Detail[bool] = False  # In PredCls, read labels and boxes alone, whatever the set holds.
@@ -56,6 +58,7 @@ class _Model:
     hidden: Detail[Size] = 512  # Object states.
     embedding_width: Detail[Size] = 200  # Class embeddings. With word vectors, their width is used.
     word_vectors: Detail[Source] = "data/glove.6B.200d.txt"  # A GloVe text file, to start them from.
+    text_names: bool | None = False  # Read names as text vectors, so that the model takes any names.
     pair_width: Detail[Size] = 4096  # Union and pair features.
     union_hidden: Detail[Size] = 256  # The hidden layer that makes union features.
     union_groups: Detail[Size] = 8  # Its output layer is split into this many blocks, to save time.
@@ -64,6 +67,7 @@ class _Model:
     dropout: Detail[Fraction] = 0.2  # In attention and refining blocks, and where objects are classified.
     pair_dropout: Fraction = 0.0  # In the hidden layer of union features, and before the predicate head.
     layout_noise: Weight = 0.0  # The spread of the noise that training adds to a pair's layout.
+    count_boxes: bool = True  # A pair's layout includes the number of boxes in its image.
     role_gain: Detail[Positive] = 10.0  # Initial scale of the layer that gives objects their two roles.
     frequency_bias: bool = True  # Trained logits for each pair of classes.
 

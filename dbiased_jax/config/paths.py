@@ -2,7 +2,9 @@
 
 import copy
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -11,10 +13,13 @@ from dbiased_jax.config.values import change
 from dbiased_jax.core.field_types import Role
 
 
-def sources(config: ConfigDict) -> dict[str, str]:
-    """The files and folders that a run reads as it starts, by field."""
+def sources(config: ConfigDict, each: Callable[[str], str] = str) -> dict[str, Any]:
+    """The files and folders that a run reads as it starts, by field, with `each` applied to every path."""
+    named = {name: config[name] for name, field in all_fields().items() if field.has(Role.SOURCE)}
     return {
-        name: config[name] for name, field in all_fields().items() if field.has(Role.SOURCE) and config[name]
+        name: each(value) if isinstance(value, str) else tuple(map(each, value))
+        for name, value in named.items()
+        if value
     }
 
 
@@ -23,9 +28,14 @@ def relative(path: str | Path, workdir: Path) -> str:
     return os.path.relpath(Path(path).resolve(), workdir.resolve())
 
 
-def source_names(config: ConfigDict, base: Path = Path()) -> dict[str, str]:
+def from_run(path: str, workdir: Path) -> Path:
+    """The inverse of `relative`."""
+    return Path(os.path.normpath(workdir.resolve() / path))
+
+
+def source_names(config: ConfigDict, base: Path = Path()) -> dict[str, Any]:
     """The last part of each source's path, which starts from `base`. A run that has moved keeps these."""
-    return {name: (base / path).resolve().name for name, path in sources(config).items()}
+    return sources(config, lambda path: (base / path).resolve().name)
 
 
 def without_paths(config: ConfigDict, workdir: Path) -> ConfigDict:

@@ -42,7 +42,8 @@ def change(config: ConfigDict, changes: Changes, where: str = "") -> ConfigDict:
             remedy = f"Choose from {choices}" if choices else error
             raise InputError(f"{prefix}config.{name} is {value!r}. {remedy}.") from None
         if name == "data.path" or fields[name].has(Role.SOURCE):
-            local_path(value, f"config.{name}")
+            for path in [value] if isinstance(value, str) else value:
+                local_path(path, f"config.{name}")
     return config
 
 

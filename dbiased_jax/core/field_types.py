@@ -20,6 +20,7 @@ Value = TypeVar("Value")
 Detail = Annotated[Value, Role.DETAIL]
 Free = Annotated[Value, Role.FREE]
 Source = Annotated[str, Role.SOURCE]
+Sources = Annotated[tuple[str, ...], Role.SOURCE]
 
 Count = Annotated[int, Meta(ge=0, le=_LARGEST)]
 Size = Annotated[int, Meta(gt=0, le=_LARGEST)]

@@ -38,6 +38,11 @@ class Statistics:
                 rows, waiting = [cls._merged(counts, np.concatenate(rows))._as_rows()], 0
         return cls._merged(counts, np.concatenate(rows))
 
+    @classmethod
+    def without_triplets(cls, predicate_counts: Float64[np.ndarray, " predicates+1"]) -> "Statistics":
+        """For a vocabulary that was never counted."""
+        return cls._merged(predicate_counts, np.zeros((0, 5), np.int32))
+
     def __add__(self, other: "Statistics") -> "Statistics":
         rows = np.concatenate([self._as_rows(), other._as_rows()])
         return self._merged(self.predicate_counts + other.predicate_counts, rows)

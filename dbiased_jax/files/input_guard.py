@@ -11,7 +11,8 @@ from dbiased_jax.files.text_files import walk
 # Users keep their own results in these folders too, and may replace those.
 RUN_FILES = (
     *("run.json", "vocabulary.json", "statistics.npz", "zero-shot.json", "metrics.json", "outcomes.npz"),
-    *("weights.npz", "model.json", "model.stablehlo", "sweep.json", "detector.npz"),
+    *("weights.npz", "model.json", "model.stablehlo", "sweep.json", "detector.npz", "lexicon.npz"),
+    *("vocabulary-[0-9]*.json", "statistics-[0-9]*.npz"),
     *("*checkpoints/*", "*tensorboard/*"),
 )
 SET_FILES = ("prepared.json", "vocabulary.json", "dataset_info.json", "features.json", "*.npz", "*.tfrecord*")

@@ -2,6 +2,7 @@
 
 import collections
 import difflib
+import functools
 import logging
 import re
 import unicodedata
@@ -22,6 +23,7 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
+_FILLERS = {"a", "an", "the", "is", "are"}
 
 
 def clean(name: str) -> str:
@@ -32,6 +34,15 @@ def clean(name: str) -> str:
 def key(name: str) -> str:
     """The same for all spellings of a name: "next to", "NEXT_TO" and "Next-to"."""
     return clean(re.sub("[_-]", " ", name).casefold()) or clean(name)
+
+
+@functools.lru_cache(maxsize=2**14)
+def stem(predicate: str) -> str:
+    """The same for the forms of an English predicate: "sit on", "sits on" and "Sitting_on"."""
+    import snowballstemmer  # Slow to import, and few commands need it.
+
+    words = ["have" if word == "has" else word for word in key(predicate).split() if word not in _FILLERS]
+    return " ".join(snowballstemmer.stemmer("english").stemWords(words)) or key(predicate)
 
 
 def finder(known: Iterable[str]) -> Callable[[str], str | None]:
@@ -86,6 +97,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
         by_lower_case[other] for other in difflib.get_close_matches(name.lower()[:100], by_lower_case)
     ]
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
+
+
+def listed(entries: Sequence[str], most: int = 10) -> str:
+    """For a message."""
+    return ", ".join(entries[:most]) + (f", and {len(entries) - most:,} more" if entries[most:] else "")
 
 
 def split_in(path: Path) -> str | None:

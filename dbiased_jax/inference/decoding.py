@@ -101,6 +101,12 @@ class Decoding:
         """The likeliest predicates, unless the user gives a `balance`. Use it through `shares`."""
         return cls.of(run, 0 if balance is None and run.method.has_posterior else balance)
 
+    def for_detections(self) -> "Decoding":
+        """Most pairs of detections were never annotated, so they do not tell how crowded an image is."""
+        return dataclasses.replace(
+            self, gains=self.gains and dataclasses.replace(self.gains, usual_pairs=None)
+        )
+
     def __call__(self, scores: PairScores) -> PairScores:
         return dataclasses.replace(scores, probabilities=self.weigh(self.normalise(scores.probabilities)))
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from dbiased_jax.batching import pipeline
+from dbiased_jax.config import paths
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.datasets.records import Example
 from dbiased_jax.datasets.store import PreparedSet
@@ -25,7 +25,7 @@ from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.metrics.scorer import Scorer
 from dbiased_jax.metrics.scores import Scores, describe_inputs
 from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.stored_weights import load_variables
+from dbiased_jax.runs.trained_model import TrainedModel
 from dbiased_jax.runtime import hosts
 from dbiased_jax.runtime.progress import progress_bar
 
@@ -128,12 +128,13 @@ class Evaluation:
             caveats.append(f"Only the best {limit} detections of an image were used (data.max_detections).")
         if self._task != run.config.task:
             caveats.append("The model was trained on annotated boxes, and is scored on detections.")
+        seen = run.statistics.seen_triplets  # A model that was given other names has none.
         return Scorer(
             run.vocabulary,
             protocol=description.protocol,
             task=self._task,
             split=self._split,
-            seen=run.statistics.seen_triplets if self._zero_shot is None else None,
+            seen=seen if self._zero_shot is None and len(seen) else None,
             zero_shot=self._zero_shot,
             tail=run.is_tail,
             caveats=caveats,
@@ -171,16 +172,20 @@ def evaluate(
             "Leave out --prior, or those."
         )
     hosts.initialize()
-    run = Run.open(workdir)
-    prepared = PreparedSet(data or Path(os.path.normpath(workdir.resolve() / run.config.data.path)))
+    model = TrainedModel.load(workdir, checkpoint)
+    run = model.run
+    prepared = PreparedSet(data or paths.from_run(run.config.data.path, workdir))
     if data is None and prepared.description.fingerprint != run.data_fingerprint:
         raise InputError(
             f"{prepared.folder} has changed since training. To score on it, name it with --data."
         )
+    run, variables, _ = model.renamed(prepared.vocabulary) if model.lexicon else model
     triplets = triplet_file.read(zero_shot, run.vocabulary) if zero_shot else None
     evaluation = Evaluation(run, prepared, split, triplets, detected)
+    if prior and not len(run.statistics.triplets):
+        raise InputError("a model that was given other names has no frequency prior. Leave out --prior.")
     if prior:
         return evaluation.score(frequency_prior.score_pairs(run, evaluation.examples()), Decoding())
-    decoding, variables = Decoding.of(run, balance), load_variables(workdir, run, checkpoint)
+    decoding = Decoding.of(run, balance)
     score_pairs = functools.partial(on_detections.score_pairs, run) if detected else Engine(run).score_pairs
     return evaluation.score(score_pairs(variables, evaluation.examples()), decoding, frontier)

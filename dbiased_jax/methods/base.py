@@ -68,6 +68,8 @@ class Method:
     """The fields that the variant sets unless another variant does."""
     takes_any_network: ClassVar[bool] = True
     """If not, a config that names no encoder gets the simplest one."""
+    takes_any_names: ClassVar[bool] = True
+    """If not, it has parts that are built for one list of predicates, and it trains on one set alone."""
     step_arguments: ClassVar[tuple[str, ...]] = ("class_weights", "is_tail")
     """`loss` sees these fields as JAX arrays, so that runs that differ in them alone compile once."""
 

@@ -126,6 +126,7 @@ class CogTree(Method):
     cogtree: Detail[str] = ""
     """Or that hierarchy, as JSON lists of predicate names."""
 
+    takes_any_names = False
     promises = {"evaluate.decoding": None, "evaluate.balance": None}
     suggests = {"loss.weighting": "ief"}
     step_arguments = ()

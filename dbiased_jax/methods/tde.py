@@ -102,7 +102,7 @@ class CausalModel(SceneGraphModel):
 @METHODS.register("tde")
 class TotalDirectEffect(Method):
     promises = {"loss.weighting": "none", "evaluate.decoding": None, "evaluate.balance": None}
-    has_posterior = takes_any_network = False
+    has_posterior = takes_any_network = takes_any_names = False
 
     def __post_init__(self) -> None:
         if self.config.loss.weighting != "none":

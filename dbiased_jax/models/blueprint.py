@@ -29,9 +29,14 @@ class Blueprint:
     """The width of the detector's logits, where these do not follow the data set's classes."""
     frequencies: FrequencyTable | None = None
     vectors: WordVectors | None = None
+    other_outputs: int = 0
+    """The columns that training adds for other sets' predicates and backgrounds."""
+    rivals: int = 0
+    """The columns that renaming adds for predicates that were not asked for. They count as background."""
 
     hidden: int
     embedding_width: int
+    text_names: bool | None = False
     pair_width: int
     union_hidden: int
     union_groups: int
@@ -40,6 +45,7 @@ class Blueprint:
     dropout: float
     pair_dropout: float = 0.0
     layout_noise: float = 0.0
+    count_boxes: bool = True
     role_gain: float
     frequency_bias: bool
 

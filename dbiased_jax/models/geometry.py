@@ -25,7 +25,7 @@ def box_geometry(batch: Batch) -> Float[Array, "objects 9"]:
 
 
 def pair_geometry(batch: Batch, pairs: Pairs) -> Float[Array, "pairs 24"]:
-    """The layout of a pair. Every value is of order 1, so none needs normalising."""
+    """The layout of a pair. Every value is of order 1, so none needs normalising. The last counts boxes."""
     subjects, objects = batch.objects.boxes[pairs.subjects], batch.objects.boxes[pairs.objects]
     image = image_sizes(batch)[pairs.subjects]
     subject_size, object_size = boxes.sizes(subjects), boxes.sizes(objects)

@@ -10,6 +10,9 @@ from jaxtyping import Array, Float, Int
 from dbiased_jax.losses.dual_biased import DualLogits
 from dbiased_jax.models.layers import Linear
 
+TEXT_SHARE = 0.3
+"""Scales the weights that classes of like meaning share, as each step moves hundreds of them at once."""
+
 
 class DualBiasedHead(nn.Module):
     """Two classifiers on one pair feature. It replaces the last layer of any relation model.
@@ -23,16 +26,30 @@ class DualBiasedHead(nn.Module):
     """One classifier in both roles, for baselines."""
 
     @nn.compact
-    def __call__(self, features: Float[Array, "pairs features"], fuse: bool = True) -> DualLogits:
-        """With `fuse` both come from one product. Without it, `jit` skips the one that is not used."""
-        names = ["reweighted"] if self.shared else ["reweighted", "unweighted"]
-        classifiers = [Linear(self.classes, xavier=True, name=name) for name in names]
+    def __call__(
+        self,
+        features: Float[Array, "pairs features"],
+        fuse: bool = True,
+        text: Float[Array, "classes text_width"] | None = None,
+    ) -> DualLogits:
+        """With `fuse` both come from one product. Without it, `jit` skips the one that is not used.
+
+        With each class's `text` vector, classes of like meaning share what they learn.
+        """
+
+        def weights(name: str) -> tuple[Array, Array]:
+            kernel, bias = Linear(self.classes, xavier=True, name=name).weights(features.shape[-1])
+            if text is None:
+                return kernel, bias
+            meaning = self.param(f"{name}_meaning", nn.initializers.zeros, (len(kernel), text.shape[1]))
+            return kernel + TEXT_SHARE * meaning @ text.T, bias
+
+        classifiers = list(map(weights, ["reweighted"] if self.shared else ["reweighted", "unweighted"]))
         if fuse:
-            weights = (classifier.weights(features.shape[-1]) for classifier in classifiers)
-            kernel, bias = (jnp.concat(parts, axis=-1) for parts in zip(*weights, strict=True))
-            logits = jnp.split(features @ kernel + bias, len(names), axis=-1)
+            kernel, bias = (jnp.concat(parts, axis=-1) for parts in zip(*classifiers, strict=True))
+            logits = jnp.split(features @ kernel + bias, len(classifiers), axis=-1)
         else:
-            logits = [classifier(features) for classifier in classifiers]
+            logits = [features @ kernel + bias for kernel, bias in classifiers]
         return DualLogits(logits[0], logits[-1])
 
 

@@ -14,8 +14,9 @@ from dbiased_jax.models.blueprint import Blueprint
 from dbiased_jax.models.encoders.base import Encoder, Evidence, ObjectContext
 from dbiased_jax.models.head import DualBiasedHead, FrequencyBias
 from dbiased_jax.models.labelling import best_class, late_nms
-from dbiased_jax.models.layers import ClassEmbedding, Columns
+from dbiased_jax.models.layers import ClassEmbedding, Columns, join
 from dbiased_jax.models.pair_networks.base import PairNetwork, RoleLayer
+from dbiased_jax.models.text_names import TextEmbedding, TextVectors
 from dbiased_jax.models.union import UnionFeatures
 
 
@@ -60,14 +61,27 @@ class SceneGraphModel(nn.Module):
         blueprint, vectors = self.blueprint, self.blueprint.vectors
         classes, width = blueprint.object_classes, blueprint.embedding_width
         input_classes = blueprint.foreign_classes or classes
-        self.input_embedding = ClassEmbedding(
-            input_classes, width, vectors.input_classes if vectors else None
-        )
-        self.label_embedding = ClassEmbedding(classes, width, vectors.classes if vectors else None)
+        if blueprint.text_names:
+            self.class_text, self.predicate_text = TextVectors(classes), TextVectors(self._outputs)
+            self.input_text, self.label_text = TextEmbedding(width), TextEmbedding(width)
+        else:
+            self.input_embedding = ClassEmbedding(
+                input_classes, width, vectors.input_classes if vectors else None
+            )
+            self.label_embedding = ClassEmbedding(classes, width, vectors.classes if vectors else None)
         self.roles = RoleLayer(blueprint.role_gain, self._rectifies_roles())
         if blueprint.frequency_bias:
             assert blueprint.frequencies is not None
             self.frequency_bias = FrequencyBias(blueprint.frequencies, shared=not self.two_classifiers)
+
+    @property
+    def _outputs(self) -> int:
+        return self.blueprint.predicate_classes + self.blueprint.other_outputs + self.blueprint.rivals
+
+    def _class_table(self, role: str, train: bool) -> Float[Array, "classes width"]:
+        if self.blueprint.text_names:
+            return getattr(self, f"{role}_text")(self.class_text(), train)
+        return getattr(self, f"{role}_embedding")()
 
     def _rectifies_roles(self) -> bool:
         return self.encoder.rectify_roles
@@ -86,7 +100,7 @@ class SceneGraphModel(nn.Module):
             labels = late_nms(context.logits, batch) if suppress else best_class(context.logits)
             scores = jnp.take_along_axis(nn.softmax(context.logits), labels[:, None], axis=1)[:, 0]
         relation_labels = labels if context.labels is None else context.labels
-        appearance = Columns(evidence.appearance.features, self.label_embedding()[relation_labels])
+        appearance = Columns(evidence.appearance.features, self._class_table("label", train)[relation_labels])
         states, prepared = self._prepare_pairs(appearance, context, batch, train)
         return Scene(context, states, labels, scores, relation_labels, prepared, self.union.per_image(batch))
 
@@ -98,10 +112,18 @@ class SceneGraphModel(nn.Module):
             labels = scene.relation_labels
             terms.append(self.frequency_bias(subjects=labels[pairs.subjects], objects=labels[pairs.objects]))
         logits = jax.tree.map(lambda *parts: sum(parts), *terms)
+        if not train:
+            logits = jax.tree.map(self._own_columns, logits)
         return Relations(logits, features[0], tuple(term.reweighted for term in terms))
 
+    def _own_columns(self, logits: Float[Array, "pairs outputs"]) -> Float[Array, "pairs classes"]:
+        own, others = jnp.split(logits, [self.blueprint.predicate_classes], axis=1)
+        if not self.blueprint.rivals:
+            return own
+        return join(nn.logsumexp(join(own[:, :1], others), axis=1, keepdims=True), own[:, 1:])
+
     def _evidence(self, batch: Batch, train: bool) -> Evidence:
-        objects, table = batch.objects, self.input_embedding()
+        objects, table = batch.objects, self._class_table("input", train)
         features = self.box_features(batch, train)
         if not self.blueprint.names_objects:
             return Evidence(
@@ -123,8 +145,10 @@ class SceneGraphModel(nn.Module):
             nn.Dropout(self.blueprint.pair_dropout, deterministic=not train)(features[0]),
             *features[1:],
         )
-        classes, shared = self.blueprint.predicate_classes, not self.two_classifiers
+        text = self.predicate_text() if self.blueprint.text_names else None
         return [
-            DualBiasedHead(classes, shared, name=f"head_{index}")(feature, fuse=train)
+            DualBiasedHead(self._outputs, not self.two_classifiers, name=f"head_{index}")(
+                feature, train, text
+            )
             for index, feature in enumerate(features)
         ]

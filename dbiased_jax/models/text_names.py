@@ -10,6 +10,8 @@ from dbiased_jax.models.layers import Linear
 COLLECTION = "text"
 """Of the Flax variables that hold the vectors. Training fills them in once, and never changes them."""
 TEXT_WIDTH = 512
+_DROPOUT = 0.3
+"""A model that has met each name in many blurred forms does better on new names."""
 
 
 def centred(
@@ -39,5 +41,5 @@ class TextEmbedding(nn.Module):
 
     @nn.compact
     def __call__(self, vectors: Float[Array, "rows text_width"], train: bool) -> Float[Array, "rows width"]:
-        vectors = nn.Dropout(float(__import__("os").environ.get("TD", 0)), deterministic=not train)(vectors)
+        vectors = nn.Dropout(_DROPOUT, deterministic=not train)(vectors)
         return Linear(self.width, kernel_init=nn.initializers.normal(1), use_bias=False, name="text")(vectors)

@@ -91,6 +91,7 @@ class UnionFeatures(nn.Module):
             given = pairs.features.astype(jnp.float32)
             return given if given.shape[1] == width else Linear(width, xavier=True, name="resize")(given)
         layout = pair_geometry(batch, pairs)
+        layout = layout if sizes.count_boxes else layout[:, :-1]
         if train and sizes.layout_noise:
             layout += sizes.layout_noise * jax.random.normal(self.make_rng("dropout"), layout.shape)
         hidden = Linear(sizes.union_hidden, xavier=True, name="from_geometry")(layout)

@@ -7,6 +7,7 @@ import numpy as np
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.metrics.ranking import PairScores, top_relations
+from dbiased_jax.predict.reader import Reader
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,22 +43,31 @@ class Selection:
         """Whether a graph may lack a relation that a recall would count."""
         return self.top_k < SCORABLE.top_k or self.threshold > 0 or not self.both_directions
 
-    def graph(self, source: SceneGraph, scores: PairScores) -> SceneGraph:
+    def graph(self, source: SceneGraph, scores: PairScores, reader: Reader | None = None) -> SceneGraph:
+        """A `reader` chooses the relations of a graph for reading. Otherwise the likeliest are taken."""
+        if reader and self.for_reading:
+            given = None if self.share_of_best else self.threshold
+            relations, probabilities = reader.choose(scores, self.top_k, given)
+        else:
+            relations, probabilities = self._likeliest(scores)
+        return dataclasses.replace(
+            source,
+            boxes=scores.boxes,
+            labels=scores.labels,
+            object_scores=scores.object_scores,
+            relations=relations,
+            relation_scores=probabilities,
+            cut=self.cuts,
+        )
+
+    def _likeliest(self, scores: PairScores) -> tuple[np.ndarray, np.ndarray]:
         relations, probabilities = top_relations(scores, 2 * self.top_k, self.threshold)
         products = probabilities * scores.object_scores[relations[:, :2]].prod(axis=1)
         relations = relations[: np.count_nonzero(products >= self.share_of_best * products.max(initial=0))]
         rows = np.arange(len(relations))
         if not self.both_directions:
             rows = np.sort(np.unique(np.sort(relations[:, :2], axis=1), axis=0, return_index=True)[1])
-        return dataclasses.replace(
-            source,
-            boxes=scores.boxes,
-            labels=scores.labels,
-            object_scores=scores.object_scores,
-            relations=relations[rows[: self.top_k]],
-            relation_scores=probabilities[rows[: self.top_k]],
-            cut=self.cuts,
-        )
+        return relations[rows[: self.top_k]], probabilities[rows[: self.top_k]]
 
 
 READABLE = Selection(top_k=10, threshold=0.02, both_directions=False, share_of_best=0.2, for_reading=True)

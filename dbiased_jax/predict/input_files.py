@@ -64,7 +64,7 @@ class InputFiles:
     def drawings(self, folder: Path | None, overwrite: bool) -> dict[str, Path]:
         return drawing_paths(self.ids, folder, overwrite) if folder else {}
 
-    def requests(self, drawings: Mapping[str, Path]) -> Iterator[Request]:
+    def requests(self, drawings: Mapping[str, Path], full: bool) -> Iterator[Request]:
         """A photo that cannot be read, or does not fit its line, is named and counted in `failures`."""
         is_shown = bool(drawings) or any(job.photo for job in self.jobs)
         for source, is_given, path in self.jobs:
@@ -78,7 +78,7 @@ class InputFiles:
                 continue
             files = self._features
             imported = self._imported(framed(source, pixels), files) if files and is_given else None
-            request = self._predictor.request(source, is_given, pixels, imported)
+            request = self._predictor.request(source, is_given, pixels, full, imported)
             yield request._replace(
                 is_shown=is_shown, drawing=(drawings[source.id], path) if drawings else None
             )
@@ -111,7 +111,11 @@ class InputFiles:
         # With feature files, SGDet takes its boxes from those, and the lines only name the images.
         ignores_labels = finder.ignores_labels or bool(self._features_folder and inputs.reads_detections)
         lines = graph_lines.stream(
-            path, finder.given_vocabulary, objects_only=True, ignore_labels=ignores_labels
+            path,
+            self._predictor.given_vocabulary,
+            self._predictor.on_new_label,
+            objects_only=True,
+            ignore_labels=ignores_labels,
         )
         if not (graphs := list(lines)):
             raise InputError(f"{path} holds no images.")

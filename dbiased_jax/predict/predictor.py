@@ -3,37 +3,36 @@
 import dataclasses
 import itertools
 import logging
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-import jax
 import numpy as np
 from PIL import Image
 
 from dbiased_jax import photos
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import FITTED_DETECTOR
-from dbiased_jax.core.graphs import SceneGraph
+from dbiased_jax.core.graphs import SceneGraph, Vocabulary
 from dbiased_jax.core.regions import Regions
 from dbiased_jax.files import input_guard
 from dbiased_jax.files.local_paths import local_detector, local_path
-from dbiased_jax.formats import graph_lines
+from dbiased_jax.formats import graph_lines, wanted_names
 from dbiased_jax.formats.validation import refuse_fractions
+from dbiased_jax.formats.wanted_names import Names, VocabularyLike
 from dbiased_jax.inference.decoding import Decoding
-from dbiased_jax.inference.engine import Engine
 from dbiased_jax.metrics.frontier import Balance
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.predict.graph_selection import Selection, drop_weak_objects
 from dbiased_jax.predict.line_types import GraphLine
+from dbiased_jax.predict.live_model import LiveModel, Placed
+from dbiased_jax.predict.reader import Reader
 from dbiased_jax.predict.region_finder import RegionFinder, framed
-from dbiased_jax.runs.run import Run
-from dbiased_jax.runs.stored_weights import load_variables
+from dbiased_jax.runs.trained_model import BUNDLED_MODEL, TrainedModel
 
 logger = logging.getLogger(__name__)
-
-BUNDLED_MODEL = Path(__file__).parents[1] / "bundled_model"
 
 PathLike = str | os.PathLike[str]
 PhotoLike = PathLike | Image.Image | np.ndarray
@@ -62,7 +61,10 @@ class Predictor:
     """Call it with a photo, with labelled boxes, or with both.
 
     Args:
-        workdir: A run folder or an export. By default, the bundled model trained on VRD.
+        workdir: A run folder or an export. By default, the bundled model.
+        classes: The objects to look for, in place of the model's own, as a list or between commas.
+        predicates: Likewise, the relations. Only a model that reads names as text takes other names.
+        vocabulary: Both at once, as a `Vocabulary` or its file.
         detector: A kind, hub id, folder or file; by default the one that the run has. It loads on first use.
         balance: From 0, the likeliest predicates, to 1, the best mean recall; or "auto", the value that
             was best on validation. By default, 0 in graphs for reading, and the run's own in the others.
@@ -74,6 +76,9 @@ class Predictor:
         self,
         workdir: PathLike | None = None,
         *,
+        classes: Names | None = None,
+        predicates: Names | None = None,
+        vocabulary: VocabularyLike | None = None,
         detector: PathLike | None = None,
         balance: Balance | None = None,
         min_score: float | None = None,
@@ -83,17 +88,28 @@ class Predictor:
         folder = BUNDLED_MODEL if workdir is None else local_path(workdir, "workdir")
         self._folder = folder.absolute()
         self._detector = local_detector(detector, "detector") if detector else None
-        self.run = Run.open(folder)
+        model = TrainedModel.load(folder)
+        model = model.renamed(wanted_names.choose(model.run.vocabulary, classes, predicates, vocabulary))
+        self.run, self._model = model.run, LiveModel(model)
         if self.run.fitted_detector and not detector:
             self._detector = str(self._folder / FITTED_DETECTOR)
-        self.vocabulary = self.run.vocabulary
-        self.finder = RegionFinder(self.run, self._detector, min_score)
-        self._engine = Engine(self.run, jax.local_devices()[:1])
-        self._variables = self._engine.place(load_variables(folder, self.run))
+        self.finder = RegionFinder(model, self._detector, min_score)
+        self.on_new_label = self._model.label_id if model.lexicon else None
+        """Takes a given box's label where the vocabulary lacks it."""
+        self._reader = Reader(self.vocabulary) if model.lexicon else None
         self._decoding = Decoding.of(self.run, balance)
         self._reading = Decoding.for_reading(
             self.run, self.run.reading_balance if balance is None else balance
         )
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The names in the results: those that it looks for, and then any new labels of given boxes."""
+        return self._model.vocabulary
+
+    @property
+    def given_vocabulary(self) -> Vocabulary:
+        return self.finder.detector_vocabulary or self.vocabulary
 
     def __call__(
         self,
@@ -125,7 +141,7 @@ class Predictor:
         line: dict[str, Any] = {"photo": photo, "objects": objects, "ignore_exif": bool(ignore_exif)}
         if size is not None:
             line["width"], line["height"] = _checked_size(size)
-        request = self._read(line, "image")
+        request = self._read(line, "image", full)
         if draw is not None:
             path = local_path(draw, "draw")
             file = photo if isinstance(photo, str | os.PathLike) else getattr(photo, "filename", None)
@@ -155,16 +171,20 @@ class Predictor:
         selections = [Selection.choose(is_shown, full, top_k, threshold) for is_shown in (False, True)]
         failures: list[Exception] = []
 
-        def tagged() -> Iterator[tuple[Request, Regions]]:
+        def requests() -> Iterator[tuple[Placed, Request]]:
             try:
                 for position, image in enumerate(images):
-                    request = image if isinstance(image, Request) else self._read(image, str(position))
-                    yield request, request.regions
+                    request = image if isinstance(image, Request) else self._read(image, str(position), full)
+                    yield self._model.placed(), request
             except Exception as error:  # The batches under way are finished first.
                 failures.append(error)
 
-        for request, scores in self._engine.score(self._variables, tagged()):
-            yield self._line(request, scores, selections[request.is_shown], embeddings)
+        for placed, group in itertools.groupby(requests(), key=operator.itemgetter(0)):
+            tagged = ((request, request.regions) for _, request in group)
+            for request, scores in placed.engine.score(placed.variables, tagged):
+                yield self._line(
+                    request, scores, selections[request.is_shown], placed if embeddings else None
+                )
         if failures:
             raise failures[0]
 
@@ -175,7 +195,12 @@ class Predictor:
             yield from input_guard.detector_files(self._detector)
 
     def request(
-        self, source: SceneGraph, is_given: bool, pixels: photos.Photo | None, regions: Regions | None = None
+        self,
+        source: SceneGraph,
+        is_given: bool,
+        pixels: photos.Photo | None,
+        full: bool,
+        regions: Regions | None = None,
     ) -> Request:
         """Unless the boxes are given, the detector finds them. `regions` are those of a feature file."""
         if is_given:
@@ -184,13 +209,13 @@ class Predictor:
         elif pixels is None:
             raise InputError(f"image {source.id!r}: give a photo, objects, or both.")
         else:
-            source, regions = self.finder.of_photo(source, pixels)
+            source, regions = self.finder.of_photo(source, pixels, for_reading=not full)
         visible = self.run.inputs.visible(regions)
         if (kept := len(visible.boxes)) < len(regions.boxes):
             logger.warning("%s: using only the best %d boxes (data.max_detections).", source.id, kept)
         return Request(source, visible, is_given, is_shown=pixels is not None)
 
-    def _read(self, image: PhotoLike | Mapping[str, Any], default_id: str) -> Request:
+    def _read(self, image: PhotoLike | Mapping[str, Any], default_id: str, full: bool) -> Request:
         line = dict(image) if isinstance(image, Mapping) else {"photo": image}
         photo, objects = line.pop("photo", None), line.get("objects")
         if isinstance(photo, str | os.PathLike):
@@ -198,16 +223,18 @@ class Predictor:
         if self.finder.ignores_labels and isinstance(objects, Sequence):
             objects = [{**each, "label": "any"} if isinstance(each, Mapping) else each for each in objects]
         line = {"id": default_id} | line | {"objects": [] if objects is None else objects, "relations": []}
-        on_unknown = (lambda kind, name: 1) if self.finder.ignores_labels else None
-        given = graph_lines.from_record(line, self.finder.given_vocabulary, on_unknown)
+        on_unknown = (lambda kind, name: 1) if self.finder.ignores_labels else self.on_new_label
+        given = graph_lines.from_record(line, self.given_vocabulary, on_unknown)
         refuse_fractions([given], "objects")
-        return self.request(given, objects is not None, _pixels(photo, given.ignore_exif))
+        return self.request(given, objects is not None, _pixels(photo, given.ignore_exif), full)
 
     def _line(
-        self, request: Request, scores: PairScores, selection: Selection, embeddings: bool
+        self, request: Request, scores: PairScores, selection: Selection, embedder: Placed | None
     ) -> GraphLine:
         source = request.source
-        scores = self._reading.shares(scores) if selection.for_reading else self._decoding(scores)
+        decoding = self._reading if selection.for_reading else self._decoding
+        decoding = decoding if request.is_given else decoding.for_detections()
+        scores = decoding.shares(scores) if selection.for_reading else decoding(scores)
         if not self.run.inputs.reads_detections:
             weights = 1 if source.object_scores is None else source.object_scores
             scores = dataclasses.replace(
@@ -215,7 +242,7 @@ class Predictor:
             )
         if selection.for_reading and not request.is_given:
             scores = self.finder.tempered(scores, request.regions)
-        graph, rows = selection.graph(source, scores), np.arange(len(scores.labels))
+        graph, rows = selection.graph(source, scores, self._reader), np.arange(len(scores.labels))
         if not request.is_given:
             graph, rows = drop_weak_objects(graph, self.finder.min_score)
         if request.drawing:
@@ -224,9 +251,9 @@ class Predictor:
             path, photo = request.drawing
             picture.draw(graph, self.vocabulary, _pixels(photo, graph.ignore_exif), path)
         line = graph_lines.to_record(graph, self.vocabulary, named=True)
-        if embeddings:
+        if embedder:
             pairs = rows[graph.relations[:, :2]]
-            of_objects, of_pairs = self._engine.embeddings(self._variables, request.regions, pairs)
+            of_objects, of_pairs = embedder.engine.embeddings(embedder.variables, request.regions, pairs)
             entries, vectors = line["objects"] + line["relations"], [*of_objects[rows], *of_pairs]
             for entry, vector in zip(entries, vectors, strict=True):
                 entry["embedding"] = vector

@@ -7,6 +7,7 @@ import logging
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
@@ -19,10 +20,14 @@ from dbiased_jax.formats.completion import box_extent
 from dbiased_jax.formats.photo_folder import is_resized_copy
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.photos import Photo
+from dbiased_jax.predict import naming
 from dbiased_jax.prepare import photo_features
-from dbiased_jax.runs.run import Run
+from dbiased_jax.runs.trained_model import TrainedModel
 
 logger = logging.getLogger(__name__)
+
+_LEAST_IN_A_RELATION = 0.35
+"""A likely relation speaks for its objects, so they need less than an object that stands alone."""
 
 
 def box_outside(graph: SceneGraph, size: tuple[int, int]) -> str | None:
@@ -66,8 +71,8 @@ def framed(graph: SceneGraph, photo: Photo | None) -> SceneGraph:
 
 
 class RegionFinder:
-    def __init__(self, run: Run, detector: str | None, min_score: float | None) -> None:
-        self._run, self._detector_name, self._min_score = run, detector, min_score
+    def __init__(self, model: TrainedModel, detector: str | None, min_score: float | None) -> None:
+        self._model, self._run, self._detector_name, self._min_score = model, model.run, detector, min_score
         self.left_out: collections.Counter[str] = collections.Counter()
         """Confident detections of classes that the model does not know."""
         self._has_warned = False
@@ -82,7 +87,14 @@ class RegionFinder:
                 "this model reads features that no built-in detector computes. "
                 "Give graph lines, and their feature files with --features."
             )
-        return reload_detector(trained_on, self._detector_name, self._run.vocabulary.objects)
+        wanted, lexicon = self._run.vocabulary.objects, self._model.lexicon
+        return reload_detector(
+            trained_on, self._detector_name, wanted, lexicon and lexicon.vectors_of(wanted)
+        )
+
+    @functools.cached_property
+    def _mention_rates(self) -> np.ndarray | None:
+        return self._model.mention_rates()
 
     @property
     def min_score(self) -> float:
@@ -93,18 +105,18 @@ class RegionFinder:
         return usual if self._min_score is None else self._min_score
 
     @property
-    def given_vocabulary(self) -> Vocabulary:
-        """The names that given boxes may carry. An SGDet model takes them as its detector's output."""
+    def detector_vocabulary(self) -> Vocabulary | None:
+        """An SGDet model takes given boxes as its detector's output, so they may carry that one's names."""
         inputs = self._run.inputs
         if inputs.reads_detections and inputs.foreign_classes:
             return Vocabulary(inputs.logit_names or (), self._run.vocabulary.predicates)
-        return self._run.vocabulary
+        return None
 
     @property
     def ignores_labels(self) -> bool:
         """Any label will do where the model names given boxes, or its detector's classes have no names."""
-        inputs = self._run.inputs
-        return not (inputs.reads_labels or inputs.reads_detections) or not self.given_vocabulary.objects
+        inputs, names = self._run.inputs, self.detector_vocabulary or self._run.vocabulary
+        return not (inputs.reads_labels or inputs.reads_detections) or not names.objects
 
     def of_boxes(self, graph: SceneGraph, photo: Photo | None) -> Regions:
         """`graph` has passed through `framed`."""
@@ -131,7 +143,7 @@ class RegionFinder:
             given = given._replace(logits=photo_features.logits_of(graph, classes))
         return given._replace(class_boxes=np.repeat(graph.boxes[:, None], classes, axis=1))
 
-    def of_photo(self, source: SceneGraph, photo: Photo) -> tuple[SceneGraph, Regions]:
+    def of_photo(self, source: SceneGraph, photo: Photo, for_reading: bool) -> tuple[SceneGraph, Regions]:
         """The detections, also as the objects of `source`, with their scores."""
         inputs, detector = self._run.inputs, self.detector
         if inputs.reads_detections and (
@@ -142,12 +154,16 @@ class RegionFinder:
             )
         [(_, found)] = detector.regions([photo], [None])
         assert found is not None
-        labels, scores = found.best_classes()
         # Only PredCls relies on the detector's labels. The other tasks name the boxes themselves.
         if inputs.reads_labels:
-            labels = self._translate(labels, scores >= self.min_score)
-            kept = np.flatnonzero((scores >= self.min_score) & (labels != BACKGROUND))
-            found, labels, scores = found.take(kept), labels[kept], scores[kept]
+            rows, labels, scores = self._named(found, for_reading)
+            found = found.take(rows)
+        else:
+            if for_reading and detector.is_calibrated:
+                found = found.take(
+                    np.flatnonzero(naming.are_first_listings(found.boxes, self._probabilities(found)))
+                )
+            labels, scores = found.best_classes()
         objects: dict[str, Any] = {"boxes": found.boxes, "labels": labels, "object_scores": scores}
         return dataclasses.replace(source, size=found.size, **objects), found._replace(labels=labels)
 
@@ -160,7 +176,28 @@ class RegionFinder:
         ceilings = class_probabilities(detected.logits)[np.arange(len(scores.labels)), scores.labels]
         return dataclasses.replace(scores, object_scores=np.minimum(scores.object_scores, ceilings))
 
-    def _translate(self, labels: np.ndarray, confident: np.ndarray) -> np.ndarray:
+    def _named(self, found: Regions, for_reading: bool) -> naming.Named:
+        (labels, scores), ids, detector = found.best_classes(), self._class_ids, self.detector
+        is_unknown = ids[labels] == BACKGROUND
+        if names := detector.classes:
+            self.left_out.update(
+                names[label - 1] for label in labels[is_unknown & (scores >= self.min_score)]
+            )
+        by_class = np.zeros((len(self._run.vocabulary.objects) + 1, len(labels)), np.float32)
+        np.add.at(by_class, ids[1:], self._probabilities(found).T * ~is_unknown)
+        probabilities = by_class[1:].T.clip(0, 1)
+        if detector.takes_any_names and self._mention_rates is not None:
+            probabilities = naming.as_mentioned(probabilities, self._mention_rates)
+        if not for_reading:
+            return naming.candidates(found.boxes, probabilities, self._min_score or 0)
+        is_lenient = detector.is_calibrated and self._min_score is None
+        return naming.one_each(
+            found.boxes, probabilities, _LEAST_IN_A_RELATION if is_lenient else self.min_score
+        )
+
+    @functools.cached_property
+    def _class_ids(self) -> np.ndarray:
+        """The model's id for each of the detector's."""
         names, vocabulary = self.detector.classes, self._run.vocabulary
         if names is None:
             if self.detector.class_count != len(vocabulary.objects) + 1:
@@ -168,14 +205,17 @@ class RegionFinder:
                     f"the detector has {self.detector.class_count - 1} unnamed classes, and the model "
                     f"{len(vocabulary.objects)}. Use a model trained on the detector's data set."
                 )
-            return labels
-        mapping = map_classes(names, vocabulary)
-        if not mapping.any():
+            return np.arange(self.detector.class_count)
+        if not (mapping := map_classes(names, vocabulary)).any():
             raise InputError(
                 "this PredCls model shares no class with the detector. Give your own boxes and labels as "
                 "graph lines, or train with --config.task=sgdet."
             )
-        self.left_out.update(
-            names[label - 1] for label in labels[confident & (mapping[labels] == BACKGROUND)]
-        )
-        return mapping[labels]
+        return mapping
+
+    def _probabilities(self, found: Regions) -> naming.Probabilities:
+        """Among hundreds of names several may fit a box, and that makes none of them less likely."""
+        assert found.logits is not None
+        if self.detector.takes_any_names:
+            return expit(found.logits[:, 1:])
+        return class_probabilities(found.logits)[:, 1:]

@@ -1,4 +1,4 @@
-"""Starting values for a run's class embeddings, from the word vectors that its config names."""
+"""What a new run knows of its names: the word vectors that its config names, or their text vectors."""
 
 import logging
 from collections.abc import Sequence
@@ -6,9 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from dbiased_jax.detectors import owl_text
+from dbiased_jax.formats import names as spelling
 from dbiased_jax.formats import word_vectors
+from dbiased_jax.models import text_names
 from dbiased_jax.models.blueprint import WordVectors
 from dbiased_jax.runs.run import Run
+from dbiased_jax.runs.stored_weights import Variables
 
 logger = logging.getLogger(__name__)
 
@@ -31,3 +35,19 @@ def read_class_vectors(path: Path, run: Run) -> WordVectors:
         return np.stack([found.get(name, np.full(width, np.nan, np.float32)) for name in rows])
 
     return WordVectors(table("", *classes), table("", *input_classes), table(_START))
+
+
+def read_text_variables(run: Run) -> Variables:
+    """Predicates that differ only in grammar, as "wear" and "wearing" do, get the same vector."""
+    predicates = [name for each in run.by_dialect for name in each.vocabulary.predicates]
+    stems = np.unique(list(map(spelling.stem, predicates)), return_inverse=True)[1]
+    sums = np.zeros((len(predicates), text_names.TEXT_WIDTH), np.float32)
+    np.add.at(sums, stems, owl_text.predicate_vectors(predicates))
+    backgrounds = [columns.start - number for number, columns in enumerate(run.columns)]
+    vectors = {
+        "class_text": np.insert(owl_text.class_vectors(list(run.class_ids)), 0, 0, axis=0),
+        "predicate_text": np.insert(
+            sums[stems] / np.bincount(stems)[stems, None].astype("f"), backgrounds, 0, 0
+        ),
+    }
+    return {text_names.COLLECTION: {name: {"vectors": rows} for name, rows in vectors.items()}}

@@ -16,17 +16,20 @@ _SIDES = re.compile(
 )
 
 
-def mirrored_predicates(run: Run) -> Int[np.ndarray, " predicates+1"]:
+def mirrored_predicates(run: Run, dialect: Run) -> Int[np.ndarray, " predicates+1"]:
     """Each predicate's id after a flip. One that names a side must be among `data.flip_swaps`."""
     swaps: dict[int, int] = {}
     for swap in run.config.data.flip_swaps:
-        one, other = (run.predicate_id(name, "data.flip_swaps") for name in swap)
+        have_it = [each for each in run.by_dialect if set(swap) <= set(each.vocabulary.predicates)]
+        if have_it and dialect not in have_it:
+            continue
+        one, other = (dialect.predicate_id(name, "data.flip_swaps") for name in swap)
         if swaps.setdefault(one, other) != other or swaps.setdefault(other, one) != one:
             raise InputError(f"config.data.flip_swaps gives one of {swap} two partners. Name each once.")
-    counts = run.statistics.predicate_counts
+    counts = dialect.statistics.predicate_counts
     sided = [
         name
-        for name, id_ in run.vocabulary.predicate_ids.items()
+        for name, id_ in dialect.vocabulary.predicate_ids.items()
         if id_ not in swaps
         and counts[id_]
         and _SIDES.search(re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())

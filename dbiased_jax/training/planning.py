@@ -1,6 +1,7 @@
 """Completes a config from the data."""
 
 import copy
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,7 +16,8 @@ from dbiased_jax.core.long_tail import default_tail_threshold
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.losses.weighting import default_beta
 from dbiased_jax.runs.run import Run
-from dbiased_jax.training.training_batches import Feed, training_splits
+from dbiased_jax.training import other_sets
+from dbiased_jax.training.training_batches import Feed
 
 
 class _Recipe(NamedTuple):
@@ -32,8 +34,8 @@ _WITH_FEATURES = _Recipe(sam_radius=0.0, least_steps=200)
 _WEIGHT_DECAY, _DECAY_EPOCH_STEPS = 0.3, 250
 
 
-def plan_run(config: ConfigDict, prepared: PreparedSet, encoder: str | None = None) -> Run:
-    """A new run, with every field that was left at None derived from the data, or from a given `encoder`."""
+def plan_run(config: ConfigDict, prepared: PreparedSet, others: Sequence[PreparedSet] = ()) -> Run:
+    """A new run, with every field that was left at None derived from the data."""
     config, description = copy.deepcopy(config), prepared.description
     data, loss, train = config.data, config.loss, config.train
     inputs = Inputs.choose(
@@ -53,27 +55,32 @@ def plan_run(config: ConfigDict, prepared: PreparedSet, encoder: str | None = No
             "lacks them. Prepare the set with --photos or --features. To train another model, "
             "which sees only what the set has, add --config.data.needs_pixels=false."
         )
-    statistics = prepared.statistics(training_splits(data.train_on_validation, prepared))
+    other_sets.check(config, inputs, prepared, others)
+    own, *other_dialects = other_sets.dialects([prepared, *others], data.train_on_validation)
     run = Run(
         config,
-        prepared.vocabulary,
-        statistics,
+        *own,
         inputs,
         description.fingerprint,
         fitted_detector=description.fitted_detector,
+        other_fingerprints=other_sets.fingerprints(others),
+        other_dialects=tuple(other_dialects),
     )
-    feed, counts = Feed(run, prepared), statistics.predicate_counts
-    if data.every_relation:
-        counts[:] = np.bincount(statistics.triplets[:, 2], statistics.annotated, len(counts))
-    counts[0] = feed.background_pairs()
+    feeds, counts = Feed(run, prepared, *others).sets, own.statistics.predicate_counts
+    for number, (_, statistics) in enumerate([own, *other_dialects]):
+        drawn = statistics.predicate_counts
+        if data.every_relation:
+            drawn[:] = np.bincount(statistics.triplets[:, 2], statistics.annotated, len(drawn))
+        drawn[0] = sum(feed.background_pairs() for feed in feeds if feed.dialect == number)
 
     def derive(section: ConfigDict, field: str, value: float | str) -> None:
         if section[field] is None:
             section[field] = value
 
     recipe = _WITH_FEATURES if inputs.row_shapes else _WITHOUT_FEATURES
-    epoch_steps = int(feed.is_used.sum()) / train.batch_size
-    derive(config.model, "encoder", encoder or _default_encoder(run))
+    epoch_steps = sum(int(feed.is_used.sum()) for feed in feeds) / train.batch_size
+    derive(config.model, "encoder", _default_encoder(run))
+    derive(config.model, "text_names", bool(other_dialects))
     derive(config.optimizer, "sam_radius", recipe.sam_radius)
     derive(train, "least_steps", recipe.least_steps)
     derive(train, "steps", max(train.least_steps, math.ceil(train.epochs * epoch_steps)))
@@ -86,14 +93,16 @@ def plan_run(config: ConfigDict, prepared: PreparedSet, encoder: str | None = No
     derive(loss, "beta", default_beta(counts))
     derive(loss, "tail_threshold", default_tail_threshold(counts))
     if config.evaluate.balance_per_image:
-        derive(config.evaluate, "usual_pairs", feed.usual_pairs())
+        derive(config.evaluate, "usual_pairs", feeds[0].usual_pairs())
+    if other_dialects and not config.model.text_names:
+        raise InputError("sets with different names need config.model.text_names. Leave that field unset.")
     checks.check(config)
     if needed := parts.build_method(config).earlier_run(loss):
         raise InputError(
             f"the method {loss.method} builds on an earlier run. Train the {needed.variant} variant first, "
             f"and name its folder with --config.loss.{needed.setting}."
         )
-    return run
+    return dataclasses.replace(run)  # Without what it has cached of the unfinished config.
 
 
 def _default_encoder(run: Run) -> str:
@@ -120,6 +129,7 @@ def describe(run: Run, devices: Sequence[Any]) -> str:
         f"Model: {config.model.encoder}, {config.task}, method {method}\n"
         f"{comparison.from_paper(config)}\n"
         f"Inputs: {', '.join(run.inputs.row_shapes) or 'labels and boxes only'}\n"
+        f"{other_sets.describe(run)}"
         f"Devices: {len(devices)} × {devices[0].device_kind} ({devices[0].platform})\n"
         f"Weights: {weights}. Tail: {tail}\n"
         f"Steps: {config.train.steps:,} of {config.train.batch_size} images, "

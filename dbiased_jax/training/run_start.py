@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
+import functools
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -16,42 +18,59 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.formats import triplet_file
 from dbiased_jax.runs.run import Run
-from dbiased_jax.training.embeddings import read_class_vectors
+from dbiased_jax.training import other_sets, warm_start
+from dbiased_jax.training.embeddings import read_class_vectors, read_text_variables
 from dbiased_jax.training.loop import TrainState
 from dbiased_jax.training.optimizer import make_optimizer
 from dbiased_jax.training.planning import plan_run
 from dbiased_jax.training.stages import TrainingStage
 from dbiased_jax.training.step import make_initializer
-from dbiased_jax.training.warm_start import WarmStart, source_encoder
+from dbiased_jax.training.text_warm_start import TextWarmStart
 
 logger = logging.getLogger(__name__)
 
 
-def begin(request: Request, prepared: PreparedSet, workdir: Path) -> tuple[Run, TrainState]:
+def begin(
+    request: Request, prepared: PreparedSet, others: Sequence[PreparedSet], workdir: Path
+) -> tuple[Run, TrainState]:
     config = request.config
-    source, vectors = config.train.warm_start, None
-    run = _with_zero_shot(
-        plan_run(config, prepared, source_encoder(Path(source)) if source else None), config
+    source, vectors, planned = config.train.warm_start, None, copy.deepcopy(config)
+    inherited = (
+        warm_start.inherited_fields(warm_start.locate(source), config, request.flagged) if source else {}
+    )
+    run = _with_zero_shot(plan_run(change(planned, inherited), prepared, others), config)
+    run = dataclasses.replace(
+        run, found=tuple(name for name in inherited if config[name] not in (None, planned[name]))
     )
     checks.refuse_idle_flags(run.config, request.flagged)
     if config.model.word_vectors:
         vectors = read_class_vectors(Path(config.model.word_vectors), run)
         run = run.having_found({"model.embedding_width": vectors.classes.shape[1]})
-    warm_start = WarmStart(Path(source), run) if source else None
+    kind = TextWarmStart if run.config.model.text_names else warm_start.WarmStart
+    warmed = kind(warm_start.locate(source), run) if source else None
     run = TrainingStage(run, prepared).passed(run.method.before_training)
     state = make_initializer(run, vectors)(config.seed)
-    if warm_start:
-        variables = jax.device_put(warm_start(state.variables))
+    if run.config.model.text_names:
+        state = state._replace(variables=state.variables | jax.device_put(read_text_variables(run)))
+    if warmed:
+        variables = jax.device_put(warmed(state.variables))
         state = TrainState(variables, jax.jit(make_optimizer(run.config.optimizer).init)(variables["params"]))
     return _placed(run, config, prepared, workdir), state
 
 
-def resume(run: Run, request: Request, prepared: PreparedSet, workdir: Path) -> Run:
+def resume(
+    run: Run, request: Request, prepared: PreparedSet, others: Sequence[PreparedSet], workdir: Path
+) -> Run:
     """The stored run, with its stored config. The user may give another length, but no other difference."""
     if run.data_fingerprint != prepared.description.fingerprint:
         raise InputError(
             f"{workdir} was trained on another data set (fingerprint {run.data_fingerprint[:12]}) than "
             f"{prepared.folder} ({prepared.description.fingerprint[:12]}). Choose another --workdir."
+        )
+    if run.other_fingerprints != other_sets.fingerprints(others):
+        raise InputError(
+            f"{workdir} was trained with {len(run.other_fingerprints)} more sets beside the first, and not "
+            "with those given now, in this order. Choose another --workdir."
         )
     stored, (asked, given, names_config, _) = run.config, request
     differences = comparison.differences(stored, workdir, asked, run.found)
@@ -70,7 +89,7 @@ def resume(run: Run, request: Request, prepared: PreparedSet, workdir: Path) -> 
     }
     if changes.keys() & set(LENGTH):
         lengthened = change(copy.deepcopy(stored), changes | {"train.steps": asked.train.steps})
-        changes["train.steps"] = plan_run(lengthened, prepared).config.train.steps
+        changes["train.steps"] = plan_run(lengthened, prepared, others).config.train.steps
     if changes.get("train.steps", stored.train.steps) != stored.train.steps:
         run = dataclasses.replace(run, best_balance=None)  # It was for the weights so far.
     change(stored, changes)
@@ -85,6 +104,6 @@ def _with_zero_shot(run: Run, config: ConfigDict) -> Run:
 
 
 def _placed(run: Run, asked: ConfigDict, prepared: PreparedSet, workdir: Path) -> Run:
-    named = {"data.path": str(prepared.folder), **paths.sources(asked)}
-    change(run.config, {name: paths.relative(path, workdir) for name, path in named.items()})
+    place = functools.partial(paths.relative, workdir=workdir)
+    change(run.config, {"data.path": place(prepared.folder), **paths.sources(asked, place)})
     return run

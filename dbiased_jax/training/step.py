@@ -34,11 +34,12 @@ def make_initializer(run: Run, vectors: WordVectors | None = None) -> Callable[[
 def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
     """The step takes a batch with a device axis, and donates the state."""
     model, optimizer = run.model(), make_optimizer(run.config.optimizer)
+    methods = [each.method for each in run.by_dialect]
 
     def step(
-        state: TrainState, batch: Batch, clock: Clock, arguments: dict[str, Any]
+        state: TrainState, batch: Batch, clock: Clock, arguments: list[dict[str, Any]]
     ) -> tuple[TrainState, Scalars]:
-        method = dataclasses.replace(run.method, **arguments)
+        traced = [dataclasses.replace(each, **own) for each, own in zip(methods, arguments, strict=True)]
         key = jax.random.fold_in(jax.random.key(clock.seed), clock.step)
         key = jax.random.fold_in(key, jax.lax.axis_index(DEVICE_AXIS))
 
@@ -46,7 +47,7 @@ def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
             variables = {**state.variables, "params": params}
             applied: Any = model.apply(variables, batch, True, rngs={"dropout": key}, mutable="averages")
             (scene, relations), averages = applied
-            losses = loss_terms(method, scene, relations, batch)
+            losses = loss_terms(traced, scene, relations, batch)
             return losses["total"], (losses, averages)
 
         def differentiate(params: Any) -> tuple[Any, tuple[Terms, Variables]]:
@@ -64,10 +65,12 @@ def make_train_step(run: Run, devices: list[Any]) -> TrainStep:
         params = jax.tree.map(lambda value, direction: value - rate * direction, params, directions)
         scalars = {f"loss/{name}": value for name, value in losses.items()}
         scalars |= {"gradient_norm": optax.tree.norm(gradients), "learning_rate": rate}
-        return TrainState({**averages, "params": params}, optimizer_state), scalars
+        return TrainState({**state.variables, **averages, "params": params}, optimizer_state), scalars
 
     mapped = jax.pmap(
         step, DEVICE_AXIS, in_axes=(None, 0, None, None), out_axes=None, donate_argnums=0, devices=devices
     )
-    arguments = replicate({name: getattr(run.method, name) for name in run.method.step_arguments}, devices)
+    arguments = replicate(
+        [{name: getattr(each, name) for name in each.step_arguments} for each in methods], devices
+    )
     return lambda state, batch, clock: mapped(state, batch, clock, arguments)

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
+from dbiased_jax.config import paths
 from dbiased_jax.config.loading import Request
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import FITTED_DETECTOR
@@ -47,15 +47,16 @@ def train(
     devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
     config, own = request.config, host_checks.own_share(devices)
     prepared = _named_data(config, data, workdir)
+    others = _other_sets(config, workdir)
     with _claimed(workdir) if hosts.is_writer() else contextlib.nullcontext():
         host_checks.check_folder_is_shared(workdir, LOCK)
         prepared = prepared or _generated_data(config.data.generated_images, workdir / "data")
         # A run that never saved has nothing to protect.
         if _can_resume(workdir):
-            run, state = resume(Run.open(workdir), request, prepared, workdir), None
+            run, state = resume(Run.open(workdir), request, prepared, others, workdir), None
         else:
             checkpoints.Checkpoints(workdir, "best").clear()
-            run, state = begin(request, prepared, workdir)
+            run, state = begin(request, prepared, others, workdir)
         logger.info(planning.describe(run, devices))
         engine = Engine(run, devices[own])
         validates = prepared.has_relations("val") and not run.config.data.train_on_validation
@@ -75,7 +76,7 @@ def train(
             run.save(workdir)
         loop.drop_unsaved_best()
         if state is not None:
-            batches = Feed(run, prepared).batches(range(start, steps), len(devices), own)
+            batches = Feed(run, prepared, *others).batches(range(start, steps), len(devices), own)
             with contextlib.closing(batches):
                 loop.run(make_train_step(run, devices), state, batches, devices)
         progress = loop.progress
@@ -131,8 +132,15 @@ def _named_data(config: ConfigDict, data: Path | None, workdir: Path) -> Prepare
     if config.data.generated_images:
         return None
     if _can_resume(workdir):
-        return PreparedSet(Path(os.path.normpath(workdir.resolve() / Run.open(workdir).config.data.path)))
+        return PreparedSet(paths.from_run(Run.open(workdir).config.data.path, workdir))
     raise InputError("this config names no data. Give a prepared set with --data.")
+
+
+def _other_sets(config: ConfigDict, workdir: Path) -> list[PreparedSet]:
+    if not config.data.other_paths and _can_resume(workdir):
+        stored = Run.open(workdir).config.data.other_paths
+        return [PreparedSet(paths.from_run(path, workdir)) for path in stored]
+    return [PreparedSet(Path(path)) for path in config.data.other_paths]
 
 
 def _generated_data(images: int, folder: Path) -> PreparedSet:

@@ -3,23 +3,26 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
+from ml_collections import ConfigDict
 
+from dbiased_jax.config.defaults import defaults
 from dbiased_jax.core.errors import InputError
+from dbiased_jax.formats import names as spelling
 from dbiased_jax.runs import stored_weights
-from dbiased_jax.runs.run import Run
+from dbiased_jax.runs.run import MANIFEST, Run
+from dbiased_jax.runs.trained_model import BUNDLED_MODEL, TrainedModel
 from dbiased_jax.training.weight_axes import Axis, Meaning, describe_axes
 
 logger = logging.getLogger(__name__)
 
 # Of the smaller network's weights, apart from those of classes and features.
 _LEAST_SHARE = 0.5
-_MOST_LISTED = 10
 
 Rows = Int[np.ndarray, "2 shared"]
 """Positions along an axis in the new run, and the same entries' positions in the source."""
@@ -33,9 +36,24 @@ def _naming_the_field() -> Iterator[None]:
         raise InputError(f"config.train.warm_start: {error}") from None
 
 
-def source_encoder(folder: Path) -> str:
+def locate(source: str) -> Path:
+    """A folder of that name comes first."""
+    return BUNDLED_MODEL if source == "bundled" and not Path(source, MANIFEST).exists() else Path(source)
+
+
+def inherited_fields(folder: Path, config: ConfigDict, flagged: Collection[str]) -> dict[str, Any]:
+    """The source's encoder. One that takes any names also gives the sizes that the config leaves alone."""
     with _naming_the_field():
-        return str(Run.open(folder).config.model.encoder)
+        source = Run.open(folder)
+    fields, usual = {"model.encoder": config.model.encoder or source.config.model.encoder}, defaults()
+    if source.lexicon or source.config.model.text_names:
+        network = (name for name in source.fields if name.startswith("model.") and name != "model.text_names")
+        fields |= {
+            name: source.config[name]
+            for name in network
+            if config[name] == usual[name] and name not in flagged
+        }
+    return fields
 
 
 class WarmStart:
@@ -44,8 +62,11 @@ class WarmStart:
     def __init__(self, folder: Path, run: Run) -> None:
         self._folder, self._run = folder, run
         with _naming_the_field():
-            self._source = Run.open(folder)
-            self._stored = stored_weights.flatten(stored_weights.load_variables(folder, self._source))
+            source = TrainedModel.load(folder)
+            if source.lexicon:
+                source = source.renamed(run.vocabulary, run.statistics.predicate_counts)
+        self._source, self._stored = source.run, stored_weights.flatten(source.variables)
+        self.lexicon = source.lexicon
         axes, source_axes = describe_axes(run), describe_axes(self._source)
         self._rows = {
             name: list(map(_shared_rows, axes[name], source_axes[name]))
@@ -89,7 +110,10 @@ class WarmStart:
     def _log(self, counts: dict[str, tuple[int, int]]) -> None:
         carried, total = map(sum, zip(*counts.values(), strict=True))
         lines = [f"Warm start from {self._folder}: {carried:,} of {total:,} weights carried over."]
-        for title, field in (("Classes", "objects"), ("Predicates", "predicates")):
+        by_name = {"Classes": "objects", "Predicates": "predicates"}
+        if self.lexicon:
+            lines.append("All classes and predicates start from their text.")
+        for title, field in () if self.lexicon else by_name.items():
             names, known = (getattr(run.vocabulary, field) for run in (self._run, self._source))
             found = _match(*([Meaning(field, (name,)) for name in some] for some in (names, known)))[0]
             new = [names[row] for row in np.setdiff1d(np.arange(len(names)), found)]
@@ -126,5 +150,4 @@ def _match(meanings: Sequence[Meaning], known: Sequence[Meaning]) -> Rows:
 
 
 def _listed(title: str, names: Sequence[str]) -> str:
-    more = f", and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-    return f"{title}: {', '.join(names[:_MOST_LISTED])}{more}." if names else ""
+    return f"{title}: {spelling.listed(names)}." if names else ""

@@ -15,7 +15,7 @@ from dbiased_jax.core import boxes
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.detectors.class_mapping import map_classes
 from dbiased_jax.predict.input_files import drawing_paths
-from dbiased_jax.predict.predictor import BUNDLED_MODEL
+from dbiased_jax.runs.trained_model import BUNDLED_MODEL
 from tests.builders import command, read_examples, read_lines, write_lines
 from tests.detectors.conftest import detr  # noqa: F401 (Skips or fails without the weights.)
 

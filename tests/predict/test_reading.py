@@ -6,9 +6,9 @@ import json
 import pytest
 
 from dbiased_jax import Predictor
-from dbiased_jax.predict.predictor import BUNDLED_MODEL
 from dbiased_jax.runs import stored_weights
 from dbiased_jax.runs.run import Run
+from dbiased_jax.runs.trained_model import BUNDLED_MODEL
 from tests.builders import command, read_lines, write_lines
 from tests.deployment.made_models import run_of, save_model
 

@@ -97,7 +97,7 @@ def test_each_branch_of_tde_learns_the_odds_of_all_pairs(scenes):
     def loss(logits):
         rows = jnp.tile(logits, (len(labels), 1))
         relations = Relations(DualLogits(rows, rows), None, (rows,))
-        return loss_terms(run.method, scene, relations, batch)["branches"]
+        return loss_terms([run.method], scene, relations, batch)["branches"]
 
     logits = np.log([[8, *[1] * (len(labels) - 2)]])
     np.testing.assert_allclose(jax.vmap(jax.grad(loss), axis_name=DEVICE_AXIS)(logits), 0, atol=1e-6)

@@ -196,7 +196,7 @@ def test_with_thinned_background_the_loss_is_least_at_the_odds_of_all_pairs(scen
 
     def loss(logits):
         rows = DualLogits(*(jnp.tile(row, (len(labels), 1)) for row in logits))
-        return loss_terms(run.method, scene, Relations(rows, None, ()), batch)["total"]
+        return loss_terms([run.method], scene, Relations(rows, None, ()), batch)["total"]
 
     counts = np.array([8, *[1] * (classes - 1)])
     logits = np.log([[counts * run.class_weights, counts]])

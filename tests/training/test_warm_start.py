@@ -122,15 +122,15 @@ def test_a_source_of_other_sizes_or_no_source_is_refused(tmp_path):
 def test_a_run_starts_from_the_source_and_keeps_a_relative_path(scenes, tmp_path):
     source = save_model(tmp_path / "source", run_of(vocabulary=SHUFFLED))
     config = config_of("quickstart", train__warm_start=source)
-    run, state = begin(Request.whole(config), scenes, tmp_path / "run")
+    run, state = begin(Request.whole(config), scenes, [], tmp_path / "run")
     table = stored_weights.flatten(state.variables)[EMBEDDING]
     np.testing.assert_array_equal(table[OBJECT_ORDER + 1], random_arrays(Run.open(source))[EMBEDDING][1:])
     assert run.config.train.warm_start == "../source"
 
     shutil.rmtree(source)
-    resume(run, Request.whole(config), scenes, tmp_path / "run")
+    resume(run, Request.whole(config), scenes, [], tmp_path / "run")
     with pytest.raises(InputError, match="warm_start: 'source' there, '' here"):
-        resume(run, Request.whole(config_of("quickstart")), scenes, tmp_path / "run")
+        resume(run, Request.whole(config_of("quickstart")), scenes, [], tmp_path / "run")
 
 
 def test_a_config_without_an_encoder_takes_the_sources(scenes, tmp_path):
@@ -138,8 +138,8 @@ def test_a_config_without_an_encoder_takes_the_sources(scenes, tmp_path):
     widths = {"model__pair_width": 128, "model__union_hidden": 128, "model__embedding_width": 64}
     source = save_model(tmp_path / "source", run_of("mlp", model__hidden=33, **widths))
     config = config_of("base", train__warm_start=source, model__hidden=33)
-    run, _ = begin(Request.whole(config), scenes, tmp_path / "run")
-    assert resume(run, Request.whole(config), scenes, tmp_path / "run").config.model.encoder == "mlp"
+    run, _ = begin(Request.whole(config), scenes, [], tmp_path / "run")
+    assert resume(run, Request.whole(config), scenes, [], tmp_path / "run").config.model.encoder == "mlp"
 
 
 @pytest.mark.slow
