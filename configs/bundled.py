@@ -20,5 +20,6 @@ def get_config() -> ConfigDict:
     config.model.pair_width = 256
     config.evaluate.balance_per_image = False
     config.train.batch_size = 64
+    config.train.epochs = 10.0
     config.train.keep = "latest"
     return config

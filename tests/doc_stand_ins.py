@@ -33,6 +33,12 @@ def _boxes(path):
     write_lines(path, [line | {"relations": []} for line in read_lines(path)])
 
 
+def _names(path):
+    path.write_text(
+        '{"objects": ["person", "shirt", "hat"], "predicates": ["wearing", "near"]}', encoding="utf-8"
+    )
+
+
 def _shop(path):
     """Photos whose labels are true to them, for a detector to learn from."""
     paint(path.parent)
@@ -65,7 +71,9 @@ class StandIns:
             "photo.jpg": self._photo,
             "photos new-photos holiday": self._photos,
             "shop/labels.jsonl shop/photos": _shop,
+            "names.json": _names,
             "data/mine": self._prepared,
+            "data/more": self._second_set,
             "runs/mine runs/first": self._run,
             "runs/plain runs/dbiased": _results,
             "runs/vrd_tables": _sweep,
@@ -80,6 +88,7 @@ class StandIns:
 
     def _photo(self, path):
         self._request.getfixturevalue("detr")
+        self._request.getfixturevalue("published_owl")
         with Image.open(self._request.getfixturevalue("shared") / "data/photos/2386621.jpg") as photo:
             photo.resize(SIZE).save(path)
 
@@ -90,6 +99,10 @@ class StandIns:
 
     def _prepared(self, path):
         self._dbiased("prepare labels.jsonl --out data/mine", Path())
+
+    def _second_set(self, path):
+        self._request.getfixturevalue("published_owl")
+        self._dbiased("prepare labels.jsonl --keep-predicates 3 --out data/more", Path())
 
     def _run(self, path):
         if not (self._folder / "runs/mine").exists():

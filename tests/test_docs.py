@@ -30,7 +30,7 @@ from dbiased_jax.formats.readers.base import FORMATS
 from dbiased_jax.metrics.results import Results
 from tests import doc_pages
 from tests.builders import read_lines, write_lines
-from tests.detectors.conftest import detr  # noqa: F401 (Skips or fails without the weights.)
+from tests.detectors.conftest import detr, published_owl  # noqa: F401 (They skip or fail without the weights.)
 from tests.detectors.painted import shrink_networks
 from tests.doc_pages import PAGES, ROOT
 from tests.doc_stand_ins import StandIns

@@ -14,6 +14,7 @@ Probabilities = Float[np.ndarray, "boxes classes"]
 
 _NAMES_PER_BOX, _MOST_CANDIDATES, _SAME_CLASS_IOU = 3, 60, 0.5
 _MENTION_POWER, _MENTION_FACTORS = 0.4, (0.6, 1.6)
+_DOUBT = 3
 _SAME_BOX_IOU, _LIKE_BOX_IOU, _LIKE_NAMES, _INSIDE, _MUCH_WEAKER = 0.85, 0.5, 0.3, 0.75, 0.8
 
 
@@ -45,6 +46,13 @@ def as_mentioned(probabilities: Probabilities, rates: Float[np.ndarray, " classe
     """A detector that reads names as text is too shy of common things, and too sure of rare ones."""
     raised = probabilities * (rates**_MENTION_POWER).clip(*_MENTION_FACTORS)
     return (raised / (1 - probabilities + raised)).astype(np.float32)
+
+
+def with_doubt(probabilities: Probabilities) -> Probabilities:
+    """A box that many names fit a little mostly shows none of them. Two that fit it are no such sign."""
+    odds = probabilities / (1 - probabilities).clip(1e-6)
+    others = np.sort(odds, axis=1)[:, :-2].sum(axis=1, keepdims=True)
+    return odds / (1 + odds + _DOUBT * others)
 
 
 def one_each(boxes: Boxes, probabilities: Probabilities, min_score: float) -> Named:

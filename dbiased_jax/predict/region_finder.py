@@ -26,7 +26,7 @@ from dbiased_jax.runs.trained_model import TrainedModel
 
 logger = logging.getLogger(__name__)
 
-_LEAST_IN_A_RELATION = 0.35
+_LEAST_IN_A_RELATION = 0.17
 """A likely relation speaks for its objects, so they need less than an object that stands alone."""
 
 
@@ -190,6 +190,8 @@ class RegionFinder:
             probabilities = naming.as_mentioned(probabilities, self._mention_rates)
         if not for_reading:
             return naming.candidates(found.boxes, probabilities, self._min_score or 0)
+        if detector.takes_any_names:
+            probabilities = naming.with_doubt(probabilities)
         is_lenient = detector.is_calibrated and self._min_score is None
         return naming.one_each(
             found.boxes, probabilities, _LEAST_IN_A_RELATION if is_lenient else self.min_score

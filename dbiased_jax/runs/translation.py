@@ -16,8 +16,8 @@ _RIVAL_SHARE = 0.002
 """A predicate with this share of the relations takes part in the softmax, whether asked for or not."""
 _NEW_SHARE = 0.002
 """The least share of the relations that an untrained predicate is taken to have."""
-# These three were chosen by hiding trained predicates on validation images.
-_RIDGE, _FEW_SAMPLES, _BOLDNESS = 0.3, 20, 1.1
+# These two were chosen by hiding trained predicates on validation images.
+_RIDGE, _FEW_SAMPLES = 0.3, 20
 
 
 class Translation(NamedTuple):
@@ -83,8 +83,11 @@ def translate(
     (known_evidence, known_shares), (own_evidence, own_shares) = pooled(of_known), pooled(of_asked)
     unclaimed = known_shares * ~(of_known & of_asked.any(axis=0)).any(axis=1)
 
-    nearest = {}
-    if len(new := np.flatnonzero(~of_asked.any(axis=1))):
+    # A second form, as "wears" is beside "wearing", has the same evidence and is taken to be rarer.
+    is_form = np.array(list(map(names.stem, asked)))[:, None] == known
+    is_second, nearest = is_form.any(axis=1) & ~of_asked.any(axis=1), {}
+    own_evidence[:, is_second] = known_evidence @ is_form[is_second].T
+    if len(new := np.flatnonzero(~of_asked.any(axis=1) & ~is_second)):
         texts, first_columns = [asked[row] for row in new], of_known.argmax(axis=1)
         vectors = np.vstack([lexicon.predicate_vectors[first_columns], encode(texts)])
         phrases = [*known, *map(names.stem, texts)]
@@ -143,5 +146,5 @@ def _regression(
     """Kernel ridge regression, so that "sit behind" can be "sit on" less "on" plus "behind"."""
     mix = np.linalg.solve(among_known + np.diag(_RIDGE * (1 + _FEW_SAMPLES / samples)), to_known.T).T
     # Regression shrinks toward the mean predicate, which would never be the best guess for any pair.
-    mix *= _BOLDNESS / np.sqrt(((mix @ among_known) * mix).sum(axis=1, keepdims=True)).clip(0.5)
+    mix /= np.sqrt(((mix @ among_known) * mix).sum(axis=1, keepdims=True)).clip(0.5)
     return mix + (1 - mix.sum(axis=1, keepdims=True)) / len(samples)

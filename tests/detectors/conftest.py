@@ -53,3 +53,12 @@ def detr():
 @pytest.fixture(scope="session")
 def detr_folder(detr):
     return hub.locate(hub.DETR, hub.CONFIG).parent
+
+
+@pytest.fixture(scope="session")
+def published_owl():
+    """Only its files."""
+    try:
+        return [hub.locate(hub.OWL, name) for name in (hub.CONFIG, hub.WEIGHTS, "vocab.json", "merges.txt")]
+    except InputError as error:
+        skip_or_fail(str(error))

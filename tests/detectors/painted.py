@@ -3,9 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from dbiased_jax.detectors.fit import views
+from dbiased_jax.detectors.fitted import Fitted
+from dbiased_jax.pretrained import hub
+from dbiased_jax.runs.trained_model import BUNDLED_MODEL
 from tests.builders import write_lines
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -14,6 +18,16 @@ SIZE = (120, 80)
 
 
 def shrink_networks(monkeypatch):
+    """The bundled detector keeps the networks that it was fitted on."""
+    load = Fitted.load
+
+    def load_any(source, settings):
+        with pytest.MonkeyPatch.context() as patch:
+            if source and Path(source).parent == BUNDLED_MODEL:
+                patch.setattr(views, "OWL_SOURCE", hub.OWL)
+            return load(source, settings)
+
+    monkeypatch.setattr(Fitted, "load", load_any)
     monkeypatch.setattr(views, "OWL_SOURCE", str(SAMPLES / "owl"))
     monkeypatch.setattr(views, "RESNET_SOURCE", str(SAMPLES / "detr"))
     monkeypatch.setattr(views, "MAP_SIDE", 96)

@@ -77,6 +77,20 @@ def test_it_finds_the_objects_of_held_out_photos_and_says_so(fitted):
     assert not (folder / "set.dbiased-partial").exists()
 
 
+def test_a_fit_for_any_names_needs_no_resnet_and_treats_a_name_alike_in_any_list(tmp_path, monkeypatch):
+    monkeypatch.setattr(views, "RESNET_SOURCE", str(tmp_path / "absent"))
+    monkeypatch.setattr(head_training, "STEPS_FOR_ONE_PHOTO", 10)
+    [line, *_] = painted.paint(tmp_path)
+    assert prepare(tmp_path, "--detector", "fit-owl") == 0
+    own, other = (load_detector(str(tmp_path / "set"), wanted=names) for names in (None, ["green", "red"]))
+    assert (own.classes, other.classes, other.identity) == (("blue", "red"), ("green", "red"), own.identity)
+    photo = photos.load(tmp_path / "photos" / line["id"])
+    [(*_, first)], [(*_, second)] = (each.run_network([photo]) for each in (own, other))
+    np.testing.assert_allclose(second.of_heads[0].logits[:, 1], first.of_heads[0].logits[:, 1], atol=0.02)
+    assert np.abs(first.of_heads[0].logits - first.view.logits).max() > 0.1
+    assert other.extract([photo], [None])[0].detection_logits.shape[1] == 3
+
+
 def test_the_weights_travel_to_a_run_and_an_export_that_predict_from_photos_alone(fitted, tmp_path):
     folder = shutil.copytree(fitted[0], tmp_path / "copy")
     assert train(folder, tmp_path / "run", "sgdet", steps=40) == 0
@@ -262,7 +276,7 @@ def test_two_heads_that_agree_give_one_box_with_their_mixed_score():
     box, other = [10.0, 10, 49, 49], [60.0, 60, 89, 89]
     tokens = Shortlist(np.array([[0.8], [0.4]]), np.array([box, other]))
     cells = Shortlist(np.array([[0.4]]), np.array([box]) + 2)
-    found = choice.choose(tokens, cells, (100, 100), Rules(cell_share=0.25))
+    found = choice.choose([tokens, cells], (100, 100), Rules(cell_share=0.25))
     np.testing.assert_allclose(found.best_classes()[1], [0.7, 0.3], rtol=1e-5)
     np.testing.assert_allclose(found.boxes, [np.add(box, 1), other])
 
@@ -271,7 +285,7 @@ def test_two_heads_that_agree_give_one_box_with_their_mixed_score():
 def test_detections_are_few_and_sure_enough(seed, share):
     random = np.random.default_rng(seed)
     both = (Shortlist(random.random((90, 3)) ** 9, random_boxes(90, random)) for _ in range(2))
-    found = choice.choose(*both, (100, 100), Rules(cell_share=share, min_score=0.1))
+    found = choice.choose(list(both), (100, 100), Rules(cell_share=share, min_score=0.1))
     assert 0 < len(found.boxes) <= 60 and (found.best_classes()[1] >= 0.1).all()
 
 

@@ -22,6 +22,7 @@ from dbiased_jax.files import array_files, manifests, text_files, typed_json
 from dbiased_jax.formats import completion, detections, graph_lines, readers, validation, word_vectors
 from dbiased_jax.formats.readers import vg150
 from dbiased_jax.predict.predictor import Predictor
+from dbiased_jax.runs import trained_model
 from tests.formats import samples
 from tests.formats.mutations import get
 from tests.formats.samples import FORMAT_OF, line, write_json, write_lines
@@ -63,6 +64,8 @@ def test_the_docs_state_the_limits():
         completion.MAX_CLASSES,
         procedure.MAX_CLASSES,
         completion.MAX_PREDICATES,
+        trained_model.MAX_CLASSES,
+        trained_model.MAX_PREDICATES,
     ]
 
 

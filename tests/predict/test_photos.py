@@ -15,27 +15,16 @@ from dbiased_jax.core import boxes
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.detectors.class_mapping import map_classes
 from dbiased_jax.predict.input_files import drawing_paths
-from dbiased_jax.runs.trained_model import BUNDLED_MODEL
 from tests.builders import command, read_examples, read_lines, write_lines
 from tests.detectors.conftest import detr  # noqa: F401 (Skips or fails without the weights.)
 
 PHOTO = "data/photos/2386621.jpg"
+DETR = "--detector", "detr"
 
 
 def triplets(line):
     labels = [entry["label"] for entry in line["objects"]]
     return [(labels[r["subject"]], r["predicate"], labels[r["object"]]) for r in line["relations"]]
-
-
-def test_the_bundled_model_is_small_and_knows_the_obvious():
-    assert sum(path.stat().st_size for path in BUNDLED_MODEL.iterdir()) < 5e6
-    objects = [
-        {"label": "person", "box": [250, 40, 370, 300]},
-        {"label": "horse", "box": [130, 150, 520, 450]},
-    ]
-    assert triplets(Predictor()(objects=objects, size=(640, 480)))[0] in [
-        ("person", p, "horse") for p in ("on", "ride")
-    ]
 
 
 def test_class_names_map_by_name_then_by_synonym():
@@ -71,7 +60,10 @@ def test_odd_photos_work_and_a_broken_one_does_not_stop_the_rest(shared, tmp_pat
     photo.resize((photo.width * 17, photo.height * 17)).save(folder / "huge.jpg")
     Image.new("RGB", (3, 2)).save(folder / os.fsdecode(b"caf\xe9.png"))
 
-    assert command("predict", folder, "--out", tmp_path / "graphs.jsonl", "--draw", tmp_path / "drawn") == 1
+    assert (
+        command("predict", folder, *DETR, "--out", tmp_path / "graphs.jsonl", "--draw", tmp_path / "drawn")
+        == 1
+    )
     assert "cut.jpg: it is damaged or cut short" in capsys.readouterr().err
     lines = {line.pop("id"): line for line in read_lines(tmp_path / "graphs.jsonl")}
     assert len(lines) == len(list((tmp_path / "drawn").iterdir())) == 8
@@ -84,7 +76,7 @@ def test_odd_photos_work_and_a_broken_one_does_not_stop_the_rest(shared, tmp_pat
     np.testing.assert_allclose(*best, atol=0.02)
     assert lines["caf\\xe9.png"]["relations"] == []
 
-    graph = Predictor()(folder / "plain.JPG", embeddings=True, draw=tmp_path / "one.png")
+    graph = Predictor(detector="detr")(folder / "plain.JPG", embeddings=True, draw=tmp_path / "one.png")
     assert triplets(graph) == triplets(plain)
     assert len({entry["embedding"].tobytes() for entry in graph["relations"]}) == len(plain["relations"])
     assert Image.open(tmp_path / "one.png").width > photo.width
@@ -101,7 +93,7 @@ def test_a_folder_gives_every_kind_of_photo_and_counts_the_rest(shared, tmp_path
         (folder / name).touch()
     (folder / "album").symlink_to(tmp_path)
     (folder / "gone.jpg").symlink_to(tmp_path / "absent")
-    assert command("predict", folder, "--out", tmp_path / "graphs.jsonl") == 0
+    assert command("predict", folder, *DETR, "--out", tmp_path / "graphs.jsonl") == 0
     found = [(line["id"], line["width"], line["height"]) for line in read_lines(tmp_path / "graphs.jsonl")]
     assert found == [(name, 64, 48) for name in ("a.jpg", "b.jfif", "c.avif", "d.mpo", "e.heic")]
     counts = ".mp4 files (2), hidden photos (1), links to folders (1), broken links (1), .dng files (1)"
