@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import io
 import os
 import struct
 import warnings
@@ -83,8 +84,11 @@ def upright_size(path: str | Path, ignore_exif: bool = False) -> tuple[int, int]
         return image.size[::-1] if is_sideways else image.size
 
 
-def load(path: str | Path, ignore_exif: bool = False) -> Photo:
-    """The photo as a viewer shows it: turned by its EXIF tag, and on white where it is transparent."""
+def load(path: str | Path | bytes, ignore_exif: bool = False) -> Photo:
+    """The photo as a viewer shows it: turned by its EXIF tag, and on white where it is transparent.
+
+    Bytes are the content of a file.
+    """
     with _open(path) as image:
         turn = _TURNS.get(_pending_orientation(image, ignore_exif))
         rgb = _to_rgb(image)
@@ -136,9 +140,15 @@ def _too_large(name: str | Path) -> InputError:
 
 
 @contextlib.contextmanager
-def _open(path: str | Path) -> Iterator[Image.Image]:
+def _open(source: str | Path | bytes) -> Iterator[Image.Image]:
     """Opens a photo, and names it in any error, including those of decoding inside the block."""
-    with _naming_errors(path), Path(path).open("rb") as file:
+    path = f"<{len(source):,} bytes>" if isinstance(source, bytes) else source
+    with (
+        _naming_errors(path),
+        io.BufferedReader(io.BytesIO(source))
+        if isinstance(source, bytes)
+        else Path(source).open("rb") as file,
+    ):
         header = file.peek(_HEADER)[:_HEADER]
         is_heif = header[4:8] == b"ftyp" and any(brand in header for brand in _HEIF_BRANDS)
         with _open_heif(file, path) if is_heif else Image.open(file, formats=_FORMATS) as image:

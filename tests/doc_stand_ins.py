@@ -1,6 +1,7 @@
 """Small stand-ins for the files that the docs take a reader to have."""
 
 import dataclasses
+import json
 import shutil
 from pathlib import Path
 
@@ -33,6 +34,22 @@ def _boxes(path):
     write_lines(path, [line | {"relations": []} for line in read_lines(path)])
 
 
+def _yolo(path):
+    path.mkdir()
+    (path / "scene-0.txt").write_text("0 0.5 0.35 0.2 0.5 0.9\n1 0.5 0.6 0.6 0.6 0.8\n")
+    (path.parent / "data.yaml").write_text("names: [person, horse]")
+
+
+def _coco_results(path):
+    boxes = [[250, 40, 120, 260], [130, 150, 390, 300]]
+    results = [
+        {"image_id": 1, "category_id": row, "bbox": box, "score": 0.9} for row, box in enumerate(boxes)
+    ]
+    path.write_text(json.dumps(results))
+    categories = [{"id": 0, "name": "person"}, {"id": 1, "name": "horse"}]
+    path.with_name("instances.json").write_text(json.dumps({"categories": categories}))
+
+
 def _shop(path):
     """Photos whose labels are true to them, for a detector to learn from."""
     paint(path.parent)
@@ -62,6 +79,8 @@ class StandIns:
         self._makers = {
             "labels.jsonl predictions.jsonl": _graph_lines,
             "boxes.jsonl detections.jsonl": _boxes,
+            "yolo/labels": _yolo,
+            "results.json": _coco_results,
             "photo.jpg": self._photo,
             "photos new-photos holiday": self._photos,
             "shop/labels.jsonl shop/photos": _shop,

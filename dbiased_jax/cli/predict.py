@@ -5,7 +5,7 @@ import itertools
 import logging
 from pathlib import Path
 
-from dbiased_jax.cli import name_options, output_options, score_options
+from dbiased_jax.cli import detection_options, name_options, output_options, score_options
 from dbiased_jax.files.input_guard import refuse_inputs
 from dbiased_jax.predict.graph_selection import READABLE, SCORABLE
 from dbiased_jax.runtime.progress import progress_bar
@@ -19,7 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"For graph lines alone they hold the best {SCORABLE.top_k}, ready for `score`."
     )
     parser.add_argument(
-        "inputs", type=Path, nargs="+", metavar="INPUT", help="photos, folders or graph lines"
+        "inputs",
+        type=Path,
+        nargs="+",
+        metavar="INPUT",
+        help="photos, folders, graph lines, YOLO text or COCO results",
     )
     parser.add_argument(
         "--workdir", type=Path, metavar="RUN", help="a run or export; default: the bundled model"
@@ -34,6 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threshold", type=float, metavar="T", help="least product of a relation's scores")
     parser.add_argument("--min-score", type=float, metavar="S", help="least score of a detected object")
     parser.add_argument("--photos", type=Path, metavar="DIR", help="the photos of the graph lines")
+    detection_options.add_arguments(parser)
+    parser.add_argument(
+        "--image-size", type=int, nargs=2, metavar=("WIDTH", "HEIGHT"), help="for YOLO text without photos"
+    )
     parser.add_argument("--features", type=Path, metavar="DIR", help="their feature files, as for prepare")
     parser.add_argument(
         "--detector", metavar="D", help="a kind such as detr, hub id, folder or file; default: the model's"
@@ -41,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dbiased_jax.predict.detection_files import DetectionFiles
     from dbiased_jax.predict.input_files import InputFiles, listing
     from dbiased_jax.predict.predictor import Predictor
 
@@ -48,16 +57,19 @@ def run(arguments: argparse.Namespace) -> int:
         predictor = Predictor(
             arguments.workdir,
             **name_options.given(arguments),
+            class_names=arguments.class_names,
             detector=arguments.detector,
             balance=arguments.balance,
             min_score=arguments.min_score,
         )
-        inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features)
+        size = arguments.image_size and tuple(arguments.image_size)
+        detections = DetectionFiles(predictor, arguments.photos, detection_options.columns(arguments), size)
+        inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features, detections)
         photo_paths = inputs.photo_paths()
         drawings = inputs.drawings(arguments.draw, arguments.overwrite)
         refuse_inputs(
             filter(None, [arguments.out, *drawings.values()]),
-            itertools.chain(photo_paths.values(), predictor.files(), arguments.inputs),
+            itertools.chain(photo_paths.values(), predictor.files(), arguments.inputs, detections.files),
         )
         if drawings:
             arguments.draw.mkdir(parents=True, exist_ok=True)

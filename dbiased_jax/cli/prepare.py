@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dbiased_jax.cli import path_checks, shard_option, source_options
+from dbiased_jax.cli import detection_options, path_checks, shard_option, source_options
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import GraphSet
 from dbiased_jax.datasets import store
 from dbiased_jax.datasets.feature_files import FeatureFiles
 from dbiased_jax.datasets.staging import Staging
 from dbiased_jax.files.input_guard import refuse_inputs
-from dbiased_jax.formats import detections, repeats
+from dbiased_jax.formats import class_names, detections, repeats
 from dbiased_jax.formats.completion import complete
 from dbiased_jax.formats.readers.base import FORMATS
 from dbiased_jax.formats.summary import summarise
@@ -40,9 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--detections",
         type=Path,
-        metavar="FILE",
-        help="another detector's boxes: graph lines or COCO results",
+        metavar="PATH",
+        help="another detector's boxes: graph lines, COCO results or a folder of YOLO text",
     )
+    detection_options.add_arguments(parser)
     parser.add_argument("--no-features", action="store_true", help="take only their sizes from --photos")
     parser.add_argument("--features", type=Path, metavar="DIR", help="your own arrays: one .npz per image")
     parser.add_argument(
@@ -60,6 +61,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(
             "--detector, --short-side and --detections need --photos, without --features or --no-features."
         )
+    if not arguments.detections and (arguments.class_names or arguments.yolo_columns):
+        raise InputError("--class-names and --yolo-columns explain --detections, which is not given.")
     is_general = FORMATS[arguments.format].is_general
     out = arguments.out or Path("data", arguments.source.resolve().stem if is_general else arguments.format)
     if (out / store.MANIFEST).exists():  # Any other folder is never replaced.
@@ -90,7 +93,11 @@ def _photo_features(
     from dbiased_jax.detectors.loading import DEFAULT, detector_for_set
     from dbiased_jax.prepare.photo_features import PhotoFeatures
 
-    given = detections.read(arguments.detections, graph_set) if arguments.detections else None
+    given = None
+    if arguments.detections:
+        names = arguments.class_names and class_names.of(arguments.class_names)
+        columns = detection_options.columns(arguments)
+        given = detections.read(arguments.detections, graph_set, arguments.photos, names, columns)
     # Given detections need only features, and a fitted detector has one size.
     name = arguments.detector or (DEFAULT if given or arguments.short_side else "fit")
     photos = LabelledPhotos(graph_set, arguments.photos)

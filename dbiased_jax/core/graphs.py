@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Literal, get_args
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from jaxtyping import Float32, Int32
@@ -38,6 +39,16 @@ class Vocabulary:
         return {name: index for index, name in enumerate(self.predicates, start=1)}
 
 
+class OwnFields(NamedTuple):
+    """What a user's line and each of its objects hold beside our fields, such as a track id."""
+
+    line: Mapping[str, Any]
+    objects: Sequence[Mapping[str, Any]]
+
+    def take(self, rows: Sequence[int]) -> "OwnFields":
+        return self._replace(objects=[self.objects[row] for row in rows])
+
+
 @dataclasses.dataclass(frozen=True, slots=True, eq=False)
 class SceneGraph:
     """The objects and relations of one image, annotated or predicted."""
@@ -59,6 +70,8 @@ class SceneGraph:
     """Size and boxes refer to the photo's pixels as stored, whatever turn its EXIF tag asks for."""
     cut: bool = False
     """A prediction that was shortened for reading. Its recall would say nothing of the model."""
+    own: OwnFields | None = None
+    """Kept only for predicting, which hands them back."""
 
 
 @dataclasses.dataclass(frozen=True)

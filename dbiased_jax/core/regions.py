@@ -59,7 +59,12 @@ class Regions(NamedTuple):
         """The detections of highest score, in their old order."""
         if not limit or len(self.boxes) <= limit:
             return self
-        return self.take(np.sort(np.argsort(-self.best_classes()[1], kind="stable")[:limit]))
+        return self.take(self.best_rows(limit))
+
+    def best_rows(self, limit: int) -> Int[np.ndarray, " kept"]:
+        if len(self.boxes) <= limit:
+            return np.arange(len(self.boxes))
+        return np.sort(np.argsort(-self.best_classes()[1], kind="stable")[:limit])
 
     def with_boxes(self, change: Callable[[np.ndarray], np.ndarray]) -> "Regions":
         """Applies a function to the boxes, and to those for each class."""

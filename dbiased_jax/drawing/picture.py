@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import string
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from PIL import Image, ImageColor, ImageDraw, PngImagePlugin
 
 from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.core.graphs import SceneGraph, Vocabulary
+from dbiased_jax.core.graphs import OwnFields, SceneGraph, Vocabulary
 from dbiased_jax.core.object_names import object_names
 from dbiased_jax.drawing import fonts
 from dbiased_jax.drawing.fonts import Label, Rectangle
@@ -88,7 +89,7 @@ def draw(graph: SceneGraph, vocabulary: Vocabulary, photo: Photo | None, path: P
 def compose(graph: SceneGraph, vocabulary: Vocabulary) -> Composition:
     objects, predicates, note = _contents(graph)
     # Objects that are left out count too, so that the numbers are those of the graph line.
-    names = shortened_names([vocabulary.objects[label - 1] for label in graph.labels])
+    names = shortened_names([vocabulary.objects[label - 1] for label in graph.labels], own=graph.own)
     labels = [fonts.label([names[index]]) for index in objects]
     sizes = [label.size for label in labels]
     colours = [COLOURS[index % len(COLOURS)] for index in range(len(objects))]
@@ -161,10 +162,17 @@ def _contents(graph: SceneGraph) -> tuple[list[int], dict[tuple[int, int], list[
     return objects, predicates, note
 
 
-def shortened_names(labels: list[str], shorten: Callable[[str], str] = fonts.shorten) -> list[str]:
+def shortened_names(
+    labels: list[str], shorten: Callable[[str], str] = fonts.shorten, own: OwnFields | None = None
+) -> list[str]:
     """The names of a graph's objects. A long one loses the end of its label, and keeps its number."""
-    names = object_names(labels)
-    return [shorten(label) + name.removeprefix(label) for label, name in zip(labels, names, strict=True)]
+    names = object_names(labels, own.objects if own else ())
+    return [
+        shorten(label) + name.removeprefix(label)
+        if name.rstrip(string.digits) == f"{label} "
+        else shorten(name)
+        for label, name in zip(labels, names, strict=True)
+    ]
 
 
 def _far_corner(labels: list[PlacedLabel], at_least: tuple[int, int]) -> tuple[int, int]:

@@ -1,22 +1,27 @@
-"""Boxes from another detector, as graph lines or as a list of COCO results."""
+"""Boxes from another detector, as graph lines, YOLO text or a list of COCO results."""
 
 import collections
 import dataclasses
 import logging
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import msgspec
 
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.core.graphs import GraphSet, SceneGraph
+from dbiased_jax.core.graphs import MAX_SIDE, GraphSet, OwnFields, SceneGraph
 from dbiased_jax.files import typed_json
 from dbiased_jax.files.faults import Faults
 from dbiased_jax.files.text_files import open_text
 from dbiased_jax.files.typed_json import Box, Id, Index, Name
-from dbiased_jax.formats import graph_lines, names
+from dbiased_jax.formats import graph_lines, names, yolo_text
+from dbiased_jax.formats.class_names import ClassNames, CocoImage
+from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.formats.relabelling import OpenVocabulary
 from dbiased_jax.formats.validation import Layout, Validator, refuse_fractions
+from dbiased_jax.formats.yolo_columns import Columns
+from dbiased_jax.photos import upright_size
 
 logger = logging.getLogger(__name__)
 
@@ -40,16 +45,29 @@ class _Result(msgspec.Struct, gc=False):
     category_name: Name | None = None
 
 
-def read(path: Path, graph_set: GraphSet) -> tuple[tuple[str, ...], dict[str, SceneGraph]]:
+def is_list(path: Path) -> bool:
+    with open_text(path) as file:
+        return file.read(1024).lstrip().startswith("[")
+
+
+def read(
+    path: Path,
+    graph_set: GraphSet,
+    photos: Path | None = None,
+    class_names: ClassNames | None = None,
+    columns: Columns | None = None,
+) -> tuple[tuple[str, ...], dict[str, SceneGraph]]:
     """The detector's class names, in which label i is entry i - 1, and its boxes by the set's image ids.
 
     Images without detections are absent. Relations in the file are dropped.
     """
-    with open_text(path) as file:
-        is_list = file.read(1024).lstrip().startswith("[")
-    detected = (
-        _read_coco_results(path, graph_set) if is_list else graph_lines.read(path, graph_set.vocabulary)
-    )
+    if photos and (path.is_dir() or yolo_text.is_file(path)):
+        place = _places_in(graph_set, PhotoFolder(photos))
+        detected = yolo_text.read(path, place, class_names, columns, graph_set.vocabulary)
+    elif is_list(path):
+        detected = read_coco_results(path, graph_set, class_names)
+    else:
+        detected = graph_lines.read(path, graph_set.vocabulary)
     if not detected.vocabulary.objects:
         raise InputError(f"{path}: holds no detections.")
     refuse_fractions(detected.graphs, path)
@@ -84,6 +102,23 @@ def read(path: Path, graph_set: GraphSet) -> tuple[tuple[str, ...], dict[str, Sc
     return detected.vocabulary.objects, by_id
 
 
+def _places_in(graph_set: GraphSet, photos: PhotoFolder) -> yolo_text.Place:
+    # The `photo` of an image may name an equal file, so ids come first.
+    images = {graph.photo: graph for graph in graph_set.graphs} | {
+        graph.id: graph for graph in graph_set.graphs
+    }
+
+    def place(name: PurePosixPath, path: Path) -> tuple[str, tuple[int, int]] | None:
+        photo = yolo_text.photo_of(name, photos)
+        if photo is None or (image := images.get(photo)) is None:
+            # It is reported with the other images that the set lacks.
+            return (str(name), (MAX_SIDE // 2, MAX_SIDE // 2)) if yolo_text.holds_rows(path) else None
+        upright = upright_size(photos.root / photo)
+        return image.id, upright if image.ignore_exif else image.size or upright
+
+    return place
+
+
 def _images_by_name(path: Path, graph_set: GraphSet, used: set[str]) -> dict[str, SceneGraph]:
     """By the one naming that explains most of the file: in a mix, an id could match another's photo."""
 
@@ -105,37 +140,52 @@ def _images_by_name(path: Path, graph_set: GraphSet, used: set[str]) -> dict[str
     )
 
 
-def _read_coco_results(path: Path, graph_set: GraphSet) -> GraphSet:
-    category_names = graph_set.category_names
+def read_coco_results(path: Path, graph_set: GraphSet, class_names: ClassNames | None = None) -> GraphSet:
+    """The numbers of categories are those of `class_names`, or else of the set."""
+    numbered = None if class_names is None or class_names.is_yolo else class_names
+    category_names = numbered.by_number if numbered else graph_set.category_names
+    images = {str(image.id): image for image in class_names.images} if class_names else {}
+    results = typed_json.load(path, list[_Result])
+    own = list(map(_own_fields, typed_json.load(path, list[dict[str, Any]])))
     found = OpenVocabulary(graph_set.vocabulary)
-    by_image: dict[str, list[tuple[_Result, int]]] = collections.defaultdict(list)
+    by_image: dict[str, list[tuple[int, int]]] = collections.defaultdict(list)
     with Faults() as faults:
-        for position, result in enumerate(typed_json.load(path, list[_Result])):
+        for position, result in enumerate(results):
             if result.category_name:
                 name = names.clean(result.category_name)
             elif result.category_id in category_names:
                 name = category_names[result.category_id]
             elif category_names:
-                problem = f"{result.category_id} is no category of the set. Add a category_name."
+                source = numbered.source if numbered else "the set"
+                problem = f"{result.category_id} is no category of {source}. Add a category_name."
                 faults.add(f"{path}, [{position}].category_id", problem)
                 continue
             else:
                 # Guessing whether they count from 0 or 1, or are COCO's own, could shift every label unseen.
                 raise InputError(
-                    f"{path}, [{position}].category_id: only a set in the coco format, with one list of "
-                    "categories, says what the number means. Add a category_name, or use graph lines."
+                    f"{path}, [{position}].category_id: only a list of COCO categories says what the number "
+                    "means. Give the annotations that hold it with --class-names, or add a category_name."
                 )
-            by_image[str(result.image_id)].append((result, found.id_of("object", name)))
+            by_image[str(result.image_id)].append((position, found.id_of("object", name)))
         validator = Validator(faults, _LAYOUT)
-        graphs = [
-            validator.graph(
+        graphs = []
+        for image_id, listed in by_image.items():
+            (rows, labels), image = zip(*listed, strict=True), images.get(image_id, CocoImage(image_id))
+            graph = validator.graph(
                 f"{path}, image {image_id!r}",
                 image_id,
-                boxes=[result.bbox for result, _ in results],
-                labels=[label for _, label in results],
+                boxes=[results[row].bbox for row in rows],
+                labels=labels,
                 relations=[],
-                object_scores=[result.score for result, _ in results],
+                size=(image.width, image.height),
+                photo=image.file_name,
+                object_scores=[results[row].score for row in rows],
+                own=OwnFields({}, own).take(rows),
             )
-            for image_id, results in by_image.items()
-        ]
+            graphs.append(graph)
     return found.sorted_set(graphs)
+
+
+def _own_fields(result: dict[str, Any]) -> dict[str, Any]:
+    read = (*_Result.__struct_fields__, "box", "label")
+    return {"track" if key == "track_id" else key: value for key, value in result.items() if key not in read}

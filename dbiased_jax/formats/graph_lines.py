@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.core.graphs import BACKGROUND, GraphSet, SceneGraph, Vocabulary
+from dbiased_jax.core.graphs import BACKGROUND, GraphSet, OwnFields, SceneGraph, Vocabulary
 from dbiased_jax.core.object_names import object_names
 from dbiased_jax.files import decimals, typed_json
 from dbiased_jax.files.faults import Faults
@@ -59,7 +59,7 @@ class _Line(msgspec.Struct):
 
 class _PlainObject(_Object, forbid_unknown_fields=True):
     name: str = ""
-    """Predictions have it. It follows from the labels, so it is not read."""
+    """Predictions have it. Only predicting reads it, among the own fields."""
 
 
 class _PlainRelation(_Relation, forbid_unknown_fields=True):
@@ -90,29 +90,69 @@ def stream(
     """Yields valid graphs one by one. After a fault it yields no more, looks for further faults, and raises.
 
     `on_unknown` is called at every use of a name outside the vocabulary; without it such a name is a fault.
+    `objects_only` is for predicting: it drops the relations, and keeps the user's own fields.
     """
     with open_text(path) as file:
-        yield from _graphs(_records(path, file), vocabulary, on_unknown, objects_only, ignore_labels)
+        own_of = _own_fields if objects_only else None
+        yield from _graphs(_records(path, file), vocabulary, on_unknown, objects_only, ignore_labels, own_of)
 
 
 def from_record(
-    record: dict[str, Any], vocabulary: Vocabulary, on_unknown: OnUnknown | None = None
+    record: dict[str, Any], vocabulary: Vocabulary, on_unknown: OnUnknown | None = None, prefix: str = ""
 ) -> SceneGraph:
-    """The inverse of `to_record`, with the checks of `stream`. Values may also be NumPy's."""
-    where = f"image {record.get('id')!r}"
+    """The inverse of `to_record`, with the checks of `stream`. Values may also be arrays or tensors.
+
+    The user's own fields may hold anything, and are kept as they are. `prefix` starts each message.
+    """
+    where = f"{prefix}image {record.get('id')!r}"
     with typed_json.bounded_nesting(where):
         try:
-            plain = msgspec.to_builtins(record, str_keys=True, enc_hook=_array_as_list)
+            if isinstance(objects := record.get("objects"), np.ndarray | list | tuple):
+                record = record | {"objects": list(objects)}
+                objects = [
+                    _for_checks(each, _Object) if isinstance(each, Mapping) else each for each in objects
+                ]
+            checked = _for_checks(record, _Line) | ({} if objects is None else {"objects": objects})
+            plain = msgspec.to_builtins(checked, str_keys=True, enc_hook=_array_as_list)
         except (TypeError, ValueError) as error:
             raise InputError(f"{where}: {error}. Give dicts, lists, strings and numbers.") from None
-    [graph] = _graphs([(where, plain)], vocabulary, on_unknown)
+    [graph] = _graphs([(where, plain)], vocabulary, on_unknown, own_of=lambda _: _own_fields(record))
     return graph
 
 
+def _for_checks(fields: Mapping[str, Any], kind: type[msgspec.Struct]) -> dict[str, Any]:
+    """Of the user's own values, only what could be the data of a misspelt field."""
+
+    def plain(value: Any) -> Any:
+        try:
+            return msgspec.to_builtins(value, str_keys=True, enc_hook=_scalar)
+        except (TypeError, ValueError):
+            return None
+
+    return {key: value if key in kind.__struct_fields__ else plain(value) for key, value in fields.items()}
+
+
+def _scalar(value: Any) -> Any:
+    return _array_as_list(value) if getattr(value, "ndim", None) == 0 else None
+
+
 def _array_as_list(value: Any) -> Any:
-    if (plain := np.asarray(value).tolist()) is value or isinstance(plain, np.generic):
+    # A tensor's own `tolist` also works on a GPU.
+    plain = (value if hasattr(value, "tolist") else np.asarray(value)).tolist()
+    if plain is value or isinstance(plain, np.generic):
         raise TypeError(f"cannot read a value of type {type(value).__name__}")
     return plain
+
+
+def _own_fields(record: Any) -> OwnFields:
+    if isinstance(record, _PlainLine):
+        return OwnFields({}, [{"name": entry.name} if entry.name else {} for entry in record.objects])
+
+    def others(fields: Any, kind: type[msgspec.Struct]) -> dict[str, Any]:
+        listed = fields.items() if isinstance(fields, Mapping) else ()
+        return {key: value for key, value in listed if key not in kind.__struct_fields__}
+
+    return OwnFields(others(record, _Line), [others(entry, _Object) for entry in record["objects"]])
 
 
 def _graphs(
@@ -121,6 +161,7 @@ def _graphs(
     on_unknown: OnUnknown | None,
     objects_only: bool = False,
     ignore_labels: bool = False,
+    own_of: Callable[[Any], OwnFields] | None = None,
 ) -> Iterator[SceneGraph]:
     with Faults() as faults:
         validator = Validator(faults, _LAYOUT)
@@ -153,6 +194,7 @@ def _graphs(
                 relation_scores=_scores(line.relations),
                 ignore_exif=line.ignore_exif,
                 cut=line.cut,
+                own=own_of(record) if own_of else None,
             )
             if not faults:
                 yield graph
@@ -186,6 +228,8 @@ def to_record(graph: SceneGraph, vocabulary: Vocabulary, *, named: bool = False)
     for field in ("split", "photo", "ignore_exif", "cut"):
         if value := getattr(graph, field):
             record[field] = value
+    own = graph.own or OwnFields({}, ())
+    record |= own.line
     boxes, *scores = _short_decimals(graph.boxes, graph.object_scores, graph.relation_scores)
     record["objects"] = [
         {"label": vocabulary.objects[label - 1], "box": box}
@@ -193,7 +237,7 @@ def to_record(graph: SceneGraph, vocabulary: Vocabulary, *, named: bool = False)
     ]
     if named:
         labels = [entry["label"] for entry in record["objects"]]
-        for entry, name in zip(record["objects"], object_names(labels), strict=True):
+        for entry, name in zip(record["objects"], object_names(labels, own.objects), strict=True):
             entry["name"] = name
     record["relations"] = [
         {"subject": subject, "predicate": vocabulary.predicates[predicate - 1], "object": object_}
@@ -203,6 +247,8 @@ def to_record(graph: SceneGraph, vocabulary: Vocabulary, *, named: bool = False)
         if listed is not None:
             for entry, score in zip(record[field], listed, strict=True):
                 entry["score"] = score
+    for entry, fields in zip(record["objects"], own.objects, strict=bool(own.objects)):
+        entry.update(fields)
     return record
 
 

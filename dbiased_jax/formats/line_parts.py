@@ -14,7 +14,7 @@ Attributes = dict[str, bool | int | float | str]
 
 
 def names_of(line: Fields) -> list[str]:
-    """The line's own names if they tell all its objects apart, and else those that a drawing gives."""
+    """The line's own names if they tell all its objects apart, and else numbered labels."""
     names = [entry.get("name") for entry in line["objects"]]
     if all(name and isinstance(name, str) for name in names) and len(set(names)) == len(names):
         return names

@@ -20,9 +20,14 @@ def fresh_ends(predicates: list[int]) -> list[tuple[int, int, int]]:
 
 
 def distinct(graph: SceneGraph) -> tuple[Int64[np.ndarray, " distinct"], Int32[np.ndarray, " objects"]]:
-    """The first object of each label and box, and every object's position among those."""
-    positions: dict[tuple[float, ...], int] = {}
-    rows = map(tuple, np.column_stack([graph.labels, graph.boxes]).tolist())
+    """The first object of each label and box, and every object's position among those.
+
+    Objects whose own fields differ, as two tracks do, are distinct.
+    """
+    positions: dict[tuple[float | str, ...], int] = {}
+    rows = list(map(tuple, np.column_stack([graph.labels, graph.boxes]).tolist()))
+    if graph.own:
+        rows = [(*row, repr(fields)) for row, fields in zip(rows, graph.own.objects, strict=True)]
     merged = np.array([positions.setdefault(row, len(positions)) for row in rows], np.int32)
     return np.unique(merged, return_index=True)[1], merged
 
@@ -48,6 +53,7 @@ def merge(graph: SceneGraph) -> SceneGraph:
         relations=np.column_stack([merged[ends], graph.relations[:, 2]]),
         object_scores=best,
         relation_scores=relation_scores,
+        own=graph.own and graph.own.take(firsts.tolist()),
     )
 
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from dbiased_jax.core.boxes import are_fractions, lie_outside
 from dbiased_jax.core.errors import InputError
-from dbiased_jax.core.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, SceneGraph, Vocabulary
+from dbiased_jax.core.graphs import MAX_BOXES, MAX_LISTED_BOXES, MAX_SIDE, OwnFields, SceneGraph, Vocabulary
 from dbiased_jax.files.faults import MAX_FAULTS, Faults
 from dbiased_jax.formats import repeats
 
@@ -66,6 +66,7 @@ class Validator:
         relation_scores: ArrayLike | None = None,
         ignore_exif: bool = False,
         cut: bool = False,
+        own: OwnFields | None = None,
     ) -> SceneGraph:
         """Takes boxes in pixels, and class and predicate ids as the file numbers them."""
         width, height = size or (None, None)
@@ -89,6 +90,7 @@ class Validator:
                 photo=None if photo == image_id else photo,
                 ignore_exif=ignore_exif,
                 cut=cut,
+                own=own,
             )
         earlier_faults = len(self._faults)
         self.admits(where, len(graph.boxes))

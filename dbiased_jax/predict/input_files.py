@@ -1,4 +1,4 @@
-"""Predicts for files: photos, folders of photos, and graph lines."""
+"""Predicts for files: photos, folders of photos, graph lines, and other detectors' files."""
 
 import collections
 import logging
@@ -22,7 +22,9 @@ from dbiased_jax.files.faults import Faults
 from dbiased_jax.formats import graph_lines, repeats
 from dbiased_jax.formats.photo_folder import PhotoFolder
 from dbiased_jax.formats.validation import refuse_fractions
-from dbiased_jax.predict.predictor import Predictor, Request, photo_id
+from dbiased_jax.predict.detection_files import DetectionFiles
+from dbiased_jax.predict.given_images import photo_id
+from dbiased_jax.predict.predictor import Predictor, Request
 from dbiased_jax.predict.region_finder import box_outside, framed
 
 logger = logging.getLogger(__name__)
@@ -43,8 +45,14 @@ class InputFiles:
     """Lists and checks all inputs at once, so that a bad line is found before any slow work."""
 
     def __init__(
-        self, predictor: Predictor, paths: Sequence[Path], photo_folder: Path | None, features: Path | None
+        self,
+        predictor: Predictor,
+        paths: Sequence[Path],
+        photo_folder: Path | None,
+        features: Path | None,
+        detections: DetectionFiles | None = None,
     ) -> None:
+        self._detections = detections or DetectionFiles(predictor, photo_folder)
         self._predictor, self._features_folder = predictor, features
         self._photos = PhotoFolder(photo_folder) if photo_folder else None
         self.skipped: collections.Counter[str] = collections.Counter()
@@ -93,7 +101,9 @@ class InputFiles:
         return features.regions(graph, inputs.reads_detections)
 
     def _jobs(self, path: Path, is_alone: bool) -> Iterator[Job]:
-        if path.is_dir():
+        if self._detections.holds(path):
+            yield from (Job(graph, True, photo) for graph, photo in self._detections.read(path))
+        elif path.is_dir():
             found, skipped = photos.survey(path)
             if not found:
                 others = f", only {listing(skipped)}" if skipped else ""

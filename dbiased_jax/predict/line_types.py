@@ -8,10 +8,12 @@ import numpy as np
 class GraphObject(TypedDict):
     label: str
     name: str
-    """As in the drawing: the label, with a number if several objects have it."""
+    """As in the drawing: the label, with a number if several objects have it, or your own name."""
     box: list[float]
     """x1, y1, x2, y2 in pixels, both ends included."""
     score: float
+    track: NotRequired[int | str]
+    """Yours, like any other field of an object that you gave."""
     embedding: NotRequired[np.ndarray]
 
 

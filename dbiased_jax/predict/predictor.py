@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from PIL import Image
 
 from dbiased_jax import photos
 from dbiased_jax.core.errors import InputError
@@ -19,12 +18,16 @@ from dbiased_jax.core.graphs import SceneGraph, Vocabulary
 from dbiased_jax.core.regions import Regions
 from dbiased_jax.files import input_guard
 from dbiased_jax.files.local_paths import local_detector, local_path
+from dbiased_jax.formats import class_names as numbered_names
 from dbiased_jax.formats import graph_lines, wanted_names
+from dbiased_jax.formats.class_names import ClassNamesLike
 from dbiased_jax.formats.validation import refuse_fractions
 from dbiased_jax.formats.wanted_names import Names, VocabularyLike
 from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.metrics.frontier import Balance
 from dbiased_jax.metrics.ranking import PairScores
+from dbiased_jax.predict import given_images
+from dbiased_jax.predict.given_images import DetectorResult, PhotoLike
 from dbiased_jax.predict.graph_selection import Selection, drop_weak_objects
 from dbiased_jax.predict.line_types import GraphLine
 from dbiased_jax.predict.live_model import LiveModel, Placed
@@ -35,12 +38,6 @@ from dbiased_jax.runs.trained_model import BUNDLED_MODEL, TrainedModel
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
-PhotoLike = PathLike | Image.Image | np.ndarray
-
-
-def photo_id(path: Path) -> str:
-    """A file's name need not be valid text, and an id must."""
-    return os.fsencode(path.as_posix()).decode(errors="backslashreplace")
 
 
 class Request(NamedTuple):
@@ -65,6 +62,8 @@ class Predictor:
         classes: The objects to look for, in place of the model's own, as a list or between commas.
         predicates: Likewise, the relations. Only a model that reads names as text takes other names.
         vocabulary: Both at once, as a `Vocabulary` or its file.
+        class_names: What the class numbers of your own detector mean, where its results do not say: a list,
+            a dict by number, or a file such as data.yaml.
         detector: A kind, hub id, folder or file; by default the one that the run has. It loads on first use.
         balance: From 0, the likeliest predicates, to 1, the best mean recall; or "auto", the value that
             was best on validation. By default, 0 in graphs for reading, and the run's own in the others.
@@ -79,6 +78,7 @@ class Predictor:
         classes: Names | None = None,
         predicates: Names | None = None,
         vocabulary: VocabularyLike | None = None,
+        class_names: ClassNamesLike | None = None,
         detector: PathLike | None = None,
         balance: Balance | None = None,
         min_score: float | None = None,
@@ -88,6 +88,7 @@ class Predictor:
         folder = BUNDLED_MODEL if workdir is None else local_path(workdir, "workdir")
         self._folder = folder.absolute()
         self._detector = local_detector(detector, "detector") if detector else None
+        self.class_names = None if class_names is None else numbered_names.of(class_names)
         model = TrainedModel.load(folder)
         model = model.renamed(wanted_names.choose(model.run.vocabulary, classes, predicates, vocabulary))
         self.run, self._model = model.run, LiveModel(model)
@@ -113,8 +114,8 @@ class Predictor:
 
     def __call__(
         self,
-        photo: PhotoLike | None = None,
-        objects: Sequence[Mapping[str, Any]] | None = None,
+        photo: PhotoLike | DetectorResult | None = None,
+        objects: Sequence[Mapping[str, Any]] | DetectorResult | None = None,
         *,
         size: Sequence[int] | np.ndarray | None = None,
         ignore_exif: bool = False,
@@ -127,8 +128,10 @@ class Predictor:
         """One graph line, as a dict.
 
         Args:
-            photo: A path, a PIL image, or uint8 pixels: (height, width, 3) for RGB, (height, width) for grey.
-            objects: Your own boxes, as `{"label": "cat", "box": [x1, y1, x2, y2]}`, with any "score".
+            photo: A path, a file's bytes, an open file, a PIL image, or uint8 pixels: (height, width, 3) for
+                RGB, (height, width) for grey. A result of Ultralytics brings both photo and objects.
+            objects: Your own boxes, as `{"label": "cat", "box": [x1, y1, x2, y2]}`, with any "score"; other
+                fields come back unchanged. Or a result of Ultralytics, supervision or transformers.
             size: Width and height of the image that `objects` refer to, if that is not the photo.
             ignore_exif: Takes the photo's pixels as stored, whatever turn its EXIF tag asks for.
             full: The graph for scoring that boxes alone get, also with a photo or a drawing.
@@ -141,19 +144,18 @@ class Predictor:
         line: dict[str, Any] = {"photo": photo, "objects": objects, "ignore_exif": bool(ignore_exif)}
         if size is not None:
             line["width"], line["height"] = _checked_size(size)
-        request = self._read(line, "image", full)
+        line = self._as_line(line, "image")
+        request = self._read(line, full)
         if draw is not None:
             path = local_path(draw, "draw")
-            file = photo if isinstance(photo, str | os.PathLike) else getattr(photo, "filename", None)
-            photo_files = [local_path(os.fsdecode(file), "photo")] if file else []
-            input_guard.refuse_inputs([path], itertools.chain(photo_files, self.files()))
-            request = request._replace(is_shown=True, drawing=(path, photo))
+            input_guard.refuse_inputs([path], itertools.chain(given_images.files_of(photo), self.files()))
+            request = request._replace(is_shown=True, drawing=(path, line["photo"]))
         [result] = self.stream([request], full=full, top_k=top_k, threshold=threshold, embeddings=embeddings)
         return result
 
     def stream(
         self,
-        images: Iterable[PhotoLike | Mapping[str, Any] | Request],
+        images: Iterable[PhotoLike | Mapping[str, Any] | DetectorResult | Request],
         *,
         full: bool = False,
         top_k: int | None = None,
@@ -162,11 +164,11 @@ class Predictor:
     ) -> Iterator[GraphLine]:
         """A graph line for each image, in order. They are scored in batches, and only a few are read ahead.
 
-        An image is a photo, or a graph line as a dict that has "objects", a "photo", or both. Its id is
-        by default the photo's path, or else its position. The options are those of a call. A bad image
-        raises an error after the lines of all earlier ones.
+        An image is a photo, a detector's result, a pair of the two, or a graph line as a dict that has
+        "objects", a "photo", or both. Its id is by default the photo's path, or else its position. The
+        options are those of a call. A bad image raises an error after the lines of all earlier ones.
         """
-        if isinstance(images, str | os.PathLike | Mapping | Image.Image) or getattr(images, "ndim", 4) != 4:
+        if given_images.is_one(images):
             raise InputError("stream takes many images. Put this one in a list, or call the predictor.")
         selections = [Selection.choose(is_shown, full, top_k, threshold) for is_shown in (False, True)]
         failures: list[Exception] = []
@@ -174,8 +176,9 @@ class Predictor:
         def requests() -> Iterator[tuple[Placed, Request]]:
             try:
                 for position, image in enumerate(images):
-                    request = image if isinstance(image, Request) else self._read(image, str(position), full)
-                    yield self._model.placed(), request
+                    if not isinstance(image, Request):
+                        image = self._read(self._as_line(image, str(position)), full)
+                    yield self._model.placed(), image
             except Exception as error:  # The batches under way are finished first.
                 failures.append(error)
 
@@ -203,6 +206,7 @@ class Predictor:
         regions: Regions | None = None,
     ) -> Request:
         """Unless the boxes are given, the detector finds them. `regions` are those of a feature file."""
+        are_listed = is_given and not (regions and self.run.inputs.reads_detections)
         if is_given:
             regions = regions or self.finder.of_boxes(framed(source, pixels), pixels)
             source = source if pixels is None else dataclasses.replace(source, size=regions.size)
@@ -213,20 +217,21 @@ class Predictor:
         visible = self.run.inputs.visible(regions)
         if (kept := len(visible.boxes)) < len(regions.boxes):
             logger.warning("%s: using only the best %d boxes (data.max_detections).", source.id, kept)
+        if own := source.own:
+            rows = regions.best_rows(kept).tolist() if are_listed else []
+            source = dataclasses.replace(source, own=own.take(rows))
         return Request(source, visible, is_given, is_shown=pixels is not None)
 
-    def _read(self, image: PhotoLike | Mapping[str, Any], default_id: str, full: bool) -> Request:
-        line = dict(image) if isinstance(image, Mapping) else {"photo": image}
-        photo, objects = line.pop("photo", None), line.get("objects")
-        if isinstance(photo, str | os.PathLike):
-            default_id = photo_id(local_path(photo, "photo"))
-        if self.finder.ignores_labels and isinstance(objects, Sequence):
-            objects = [{**each, "label": "any"} if isinstance(each, Mapping) else each for each in objects]
-        line = {"id": default_id} | line | {"objects": [] if objects is None else objects, "relations": []}
+    def _as_line(self, image: Any, default_id: str) -> dict[str, Any]:
+        return given_images.as_line(image, default_id, self.class_names, not self.finder.ignores_labels)
+
+    def _read(self, line: dict[str, Any], full: bool) -> Request:
+        photo, objects = line["photo"], line["objects"]
+        line = line | {"photo": None, "objects": [] if objects is None else objects, "relations": []}
         on_unknown = (lambda kind, name: 1) if self.finder.ignores_labels else self.on_new_label
         given = graph_lines.from_record(line, self.given_vocabulary, on_unknown)
         refuse_fractions([given], "objects")
-        return self.request(given, objects is not None, _pixels(photo, given.ignore_exif), full)
+        return self.request(given, objects is not None, given_images.pixels(photo, given.ignore_exif), full)
 
     def _line(
         self, request: Request, scores: PairScores, selection: Selection, embedder: Placed | None
@@ -249,7 +254,7 @@ class Predictor:
             from dbiased_jax.drawing import picture
 
             path, photo = request.drawing
-            picture.draw(graph, self.vocabulary, _pixels(photo, graph.ignore_exif), path)
+            picture.draw(graph, self.vocabulary, given_images.pixels(photo, graph.ignore_exif), path)
         line = graph_lines.to_record(graph, self.vocabulary, named=True)
         if embedder:
             pairs = rows[graph.relations[:, :2]]
@@ -258,12 +263,6 @@ class Predictor:
             for entry, vector in zip(entries, vectors, strict=True):
                 entry["embedding"] = vector
         return cast(GraphLine, line)
-
-
-def _pixels(photo: PhotoLike | None, ignore_exif: bool) -> photos.Photo | None:
-    if isinstance(photo, str | os.PathLike):
-        return photos.load(local_path(photo, "photo"), ignore_exif)
-    return None if photo is None else photos.from_memory(photo, ignore_exif)
 
 
 def _checked_size(size: Sequence[int] | np.ndarray) -> list[int]:

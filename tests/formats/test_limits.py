@@ -19,7 +19,15 @@ from dbiased_jax.datasets.feature_checks import check_features
 from dbiased_jax.detectors.fit import procedure
 from dbiased_jax.drawing import picture
 from dbiased_jax.files import array_files, manifests, text_files, typed_json
-from dbiased_jax.formats import completion, detections, graph_lines, readers, validation, word_vectors
+from dbiased_jax.formats import (
+    class_names,
+    completion,
+    detections,
+    graph_lines,
+    readers,
+    validation,
+    word_vectors,
+)
 from dbiased_jax.formats.readers import vg150
 from dbiased_jax.predict.predictor import Predictor
 from tests.formats import samples
@@ -63,6 +71,7 @@ def test_the_docs_state_the_limits():
         completion.MAX_CLASSES,
         procedure.MAX_CLASSES,
         completion.MAX_PREDICATES,
+        class_names.MAX_BYTES,
     ]
 
 
