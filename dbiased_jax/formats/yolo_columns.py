@@ -30,13 +30,19 @@ class Columns(NamedTuple):
     shape: str
     has_score: bool
     has_track: bool
+    score_first: bool = False
+    """Some tools write the confidence before the box."""
 
     def __str__(self) -> str:
+        if self.score_first:
+            return "score,box"
         return self.shape + ",score" * self.has_score + ",track" * self.has_track
 
     def parts(self, row: Row) -> Parts:
         """A tracker leaves the id out in frames where it has none."""
         rest = list(row.values)
+        if self.score_first:
+            return Parts(rest[1:], rest[0], None)
         is_tracked = self.has_track and (self.shape == "pose" or (len(rest) - self.has_score) % 2 == 1)
         track = rest.pop() if is_tracked else None
         score = rest.pop() if self.has_score else None
@@ -45,7 +51,12 @@ class Columns(NamedTuple):
     def problem(self, row: Row) -> str | None:
         coordinates, score, track = self.parts(row)
         count = len(coordinates)
-        if count != 4 and not (self.shape == "polygon" and count > 4 and count % 2 == 0):
+        keypoints = len(row.values) - 4 - self.has_score - self.has_track
+        if self.shape == "pose":
+            fits = keypoints > 0 and (keypoints % 2 == 0 or keypoints % 3 == 0)
+        else:
+            fits = count == 4 or (self.shape == "polygon" and count > 4 and count % 2 == 0)
+        if not fits:
             return f"it has {len(row.values) + 1} columns"
         if score is not None and not 0 <= score <= 1:
             return f"{score:g} is no score from 0 to 1"
@@ -57,10 +68,11 @@ class Columns(NamedTuple):
 
 
 _ALL = [Columns(*choice) for choice in itertools.product(_SHAPES, (False, True), (False, True))]
+_SCORE_FIRST = Columns("box", has_score=True, has_track=False, score_first=True)
 
 
 def parse(text: str) -> Columns:
-    for columns in _ALL:
+    for columns in (*_ALL, _SCORE_FIRST):
         if str(columns) == text.replace(" ", "").lower():
             return columns
     raise InputError(
@@ -90,7 +102,7 @@ def choose(rows: Sequence[Row], stated: Columns | None) -> Columns:
         row = max(rows, key=lambda row: len(row.values))
         cause = (
             f"its last column, {row.values[-1]:g}, could be a confidence or a track id"
-            if all(columns.shape == "box" for columns in fitting)
+            if all(columns.shape == "box" and not columns.score_first for columns in fitting)
             else f"its {len(row.values) + 1} columns can be read in several ways"
         )
         choices = " or ".join(f"--yolo-columns {columns}" for columns in fitting)
@@ -100,6 +112,8 @@ def choose(rows: Sequence[Row], stated: Columns | None) -> Columns:
 
 def _plausible(rows: Sequence[Row]) -> list[Columns]:
     widths = {len(row.values) for row in rows}
+    if widths == {5} and _may_start_with_scores(rows):
+        return [Columns("box", has_score=True, has_track=False), _SCORE_FIRST]
     if max(widths) <= 6:
         shapes = ["box"]
     elif len(widths) > 1 or all(map(_is_oriented_box, rows)):
@@ -112,6 +126,17 @@ def _plausible(rows: Sequence[Row]) -> list[Columns]:
         if columns.shape in shapes
         and (not columns.has_track or any(columns.parts(row).track is not None for row in rows))
     ]
+
+
+def _may_start_with_scores(rows: Sequence[Row]) -> bool:
+    """Whether the boxes lie within the image only if they are read so. Detectors clip theirs."""
+
+    def is_inside(x: float, y: float, width: float, height: float) -> bool:
+        return max(abs(x - 0.5) + width / 2, abs(y - 0.5) + height / 2) <= 0.51
+
+    return all(is_inside(*row.values[1:]) for row in rows) and not all(
+        is_inside(*row.values[:4]) for row in rows
+    )
 
 
 def _is_oriented_box(row: Row) -> bool:

@@ -41,9 +41,9 @@ def as_line(image: Any, default_id: str, names: ClassNames | None, needs_labels:
         line = {"photo": image}
     photo, objects = detector_results.alone(line.get("photo")), line.get("objects")
     if objects is None and _are_objects(photo):
-        photo, objects = None, photo
+        objects, photo = photo, None
         if detector_results.is_ultralytics(objects):
-            default_id = photo_id(Path(objects.path)) if getattr(objects, "path", None) else default_id
+            default_id = photo_id(Path(path)) if (path := getattr(objects, "path", None)) else default_id
             photo = _from_bgr(getattr(objects, "orig_img", None))
     if isinstance(photo, str | os.PathLike):
         default_id = photo_id(local_path(photo, "photo"))

@@ -33,6 +33,7 @@ def read(folder, text, columns=None):
         ([f"{BOX} 0.5 1", f"{BOX} 0.25"], None, [0.5, 0.25], [1, None]),
         ([f"{BOX} 1"], "box,track", None, [1]),
         ([f"{BOX} 1"], "box, score", [1], [None]),
+        (["0 0.75 0.5 0.5 0.25 0.5"], "score,box", [0.75], [None]),
         ([TRIANGLE, PENTAGON, BOX], None, None, [None] * 3),
         ([f"{TRIANGLE} 0.5", f"{PENTAGON} 0.25"], None, [0.5, 0.25], [None, None]),
         ([f"{TRIANGLE} 0.5 1", f"{PENTAGON} 0.25 7"], None, [0.5, 0.25], [1, 7]),
@@ -51,6 +52,7 @@ def test_every_form_gives_the_worked_box(tmp_path, rows, columns, scores, tracks
     ("text", "message"),
     [
         (f"{BOX} 1", "line 1: ambiguous: its last column, 1, could be a confidence or a track id"),
+        ("0 0.91 0.5 0.5 0.25 0.5", "ambiguous.*box,score or --yolo-columns score,box"),
         (POSE, "ambiguous.*polygon,score or --yolo-columns pose"),
         (f"{BOX} 0.5\n{BOX} 4", "line 2.*4 is no score"),
         (f"{BOX}\n{BOX} 0.5", "line 2.*6 columns"),
