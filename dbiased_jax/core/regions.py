@@ -59,7 +59,8 @@ class Regions(NamedTuple):
         """The detections of highest score, in their old order."""
         if not limit or len(self.boxes) <= limit:
             return self
-        return self.take(np.sort(np.argsort(-self.best_classes()[1], kind="stable")[:limit]))
+        xp = self.boxes.__array_namespace__()
+        return self.take(xp.sort(xp.argsort(-self.best_classes()[1], stable=True)[:limit]))
 
     def with_boxes(self, change: Callable[[np.ndarray], np.ndarray]) -> "Regions":
         """Applies a function to the boxes, and to those for each class."""
@@ -68,7 +69,7 @@ class Regions(NamedTuple):
 
     def resized(self, size: Size) -> "Regions":
         """In pixels of a larger or smaller copy of the image."""
-        factors = np.divide(size, self.size)
+        factors = size[0] / self.size[0], size[1] / self.size[1]
         return self.with_boxes(lambda corners: boxes.scale(corners, *factors))._replace(size=size)
 
     def mirrored(self) -> "Regions":
@@ -83,5 +84,5 @@ class Regions(NamedTuple):
 
 
 def class_probabilities(logits: Real[np.ndarray, "rows classes"]) -> Float[np.ndarray, "rows classes"]:
-    logits = logits.astype(np.float32, copy=False)
-    return np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
+    xp, logits = logits.__array_namespace__(), logits.astype(np.float32, copy=False)
+    return xp.exp(logits - xp.logaddexp.reduce(logits, axis=-1, keepdims=True))

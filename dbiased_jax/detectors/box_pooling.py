@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, Real
 
 from dbiased_jax.backbones.maps import cell_count
 from dbiased_jax.core import boxes as box_ops
+from dbiased_jax.detectors import traceable
 
 ROI_BINS = 7
 _SAMPLES_PER_BIN = 2
@@ -24,6 +25,8 @@ Size = Int[Array, "2"]
 
 def in_chunks(function: Callable[[np.ndarray], Any], rows: Real[np.ndarray, "rows width"], chunk: int) -> Any:
     """Applies a compiled function of `chunk` rows, such as boxes, to any number, so that it compiles once."""
+    if traceable.is_traced(rows):
+        return function(rows)
     padded = np.zeros((max(1, math.ceil(len(rows) / chunk)), chunk, rows.shape[1]), rows.dtype)
     padded.reshape(-1, rows.shape[1])[: len(rows)] = rows
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *map(function, padded))

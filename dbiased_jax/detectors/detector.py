@@ -131,7 +131,7 @@ class Detector(abc.ABC):
                 given = described._replace(size=given.size, boxes=given.boxes)
             detected = None
             if detect:
-                detected = _onto_photo(self.detect(outputs, size), given.size)._replace(feature_map=cells)
+                detected = onto_photo(self.detect(outputs, size), given.size)._replace(feature_map=cells)
             results[index] = (
                 _checked_range(given._replace(feature_map=cells)),
                 detected and _checked_range(detected),
@@ -196,11 +196,11 @@ def _apply_and_unbatch(network: nn.Module, params: Params, pixels: jax.Array, si
     return [jax.tree.unflatten(structure, row) for row in zip(*leaves, strict=True)]
 
 
-def _onto_photo(detected: Regions, size: Size) -> Regions:
+def onto_photo(detected: Regions, size: Size) -> Regions:
     def inside(boxes: Float[np.ndarray, "*batch 4"]) -> Float[np.ndarray, "*batch 4"]:
-        boxes = box_ops.clip(boxes, *size)
+        xp, boxes = boxes.__array_namespace__(), box_ops.clip(boxes, *size)
         # With both ends included, a box narrower than a pixel would end before it starts.
-        return np.concatenate([boxes[..., :2], np.maximum(boxes[..., :2], boxes[..., 2:])], axis=-1)
+        return xp.concat([boxes[..., :2], xp.maximum(boxes[..., :2], boxes[..., 2:])], axis=-1)
 
     return detected.resized(size).with_boxes(inside)
 

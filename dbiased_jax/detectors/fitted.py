@@ -14,8 +14,8 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.features import FITTED_DETECTOR
 from dbiased_jax.core.regions import Regions
 from dbiased_jax.core.resizing import Size
-from dbiased_jax.detectors import box_pooling, owl
-from dbiased_jax.detectors.detector import DETECTORS, Boxes, Detector
+from dbiased_jax.detectors import box_pooling, owl, traceable
+from dbiased_jax.detectors.detector import DETECTORS, Boxes, Detector, onto_photo
 from dbiased_jax.detectors.fit import choice, views
 from dbiased_jax.detectors.fit.heads import ANY_NAMES, OWN_CLASSES
 from dbiased_jax.detectors.fit.proposals import Proposals, in_pixels, propose
@@ -89,11 +89,11 @@ class Fitted(Detector):
             yield index, checked_size(photo), propose(self.params, names, self._viewer(photo))
 
     def feature_map(self, outputs: Proposals, size: Size) -> Float[np.ndarray, "rows columns channels"]:
-        return np.asarray(owl.small_map(outputs.view.tokens.astype(jnp.float32)))
+        return traceable.on_host(owl.small_map(outputs.view.tokens.astype(jnp.float32)))
 
     def describe(self, outputs: Proposals, size: Size, boxes: Boxes) -> Regions:
         square = views.MAP_SIDE, views.MAP_SIDE
-        own = [in_pixels(np.asarray(found.boxes), square) for found in outputs.of_heads]
+        own = [in_pixels(traceable.on_host(found.boxes), square) for found in outputs.of_heads]
         read = functools.partial(_read_boxes, outputs, own)
         features, *scores = box_pooling.in_chunks(
             read, Regions(size, boxes).resized(square).boxes, _BOX_CHUNK
@@ -102,8 +102,24 @@ class Fitted(Detector):
         return Regions(size, boxes, features=features, logits=rules.logits(rules.mixed(*scores)))
 
     def detect(self, outputs: Proposals, size: Size) -> Regions:
-        found = choice.choose(outputs.shortlists(size), size, self._weights.rules)
-        return found._replace(features=self.describe(outputs, size, found.boxes).features)
+        return self._with_features(
+            outputs, choice.choose(outputs.shortlists(size), size, self._weights.rules)
+        )
+
+    @property
+    def sides(self) -> set[int]:
+        return self._viewer.frozen.sides(self._viewer.projections)
+
+    def padded_regions(self, squares: views.Squares, size: Size) -> tuple[Regions, Any]:
+        """The detections of `regions` and their count, in fixed shapes, so that an export can trace it."""
+        frozen = self._viewer.frozen
+        outputs = propose(self.params, frozen.names, frozen.view_of(squares, self._viewer.projections))
+        found, count = choice.padded_choice(outputs.shortlists(size), size, self._weights.rules)
+        found = onto_photo(self._with_features(outputs, found), size)
+        return found._replace(feature_map=self.feature_map(outputs, size)), count
+
+    def _with_features(self, outputs: Proposals, found: Regions) -> Regions:
+        return found._replace(features=self.describe(outputs, found.size, found.boxes).features)
 
 
 @DETECTORS.register("fit-owl")

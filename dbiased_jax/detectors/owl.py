@@ -154,7 +154,7 @@ def _token_boxes(outputs: OwlOutputs, size: Size) -> Boxes:
 
 def with_background(logits: Float[np.ndarray, "boxes names"]) -> Float[np.ndarray, "boxes classes"]:
     """Beside a logit of 0, the softmax of one name is its sigmoid. Names that fit the same box share it."""
-    return np.pad(logits, ((0, 0), (1, 0)))
+    return logits.__array_namespace__().pad(logits, ((0, 0), (1, 0)))
 
 
 def check_names(names: Sequence[str]) -> None:

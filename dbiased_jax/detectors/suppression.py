@@ -1,10 +1,14 @@
-"""Decoding and choosing boxes. The counts depend on the data, so this runs in NumPy."""
+"""Decoding and choosing boxes."""
+
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from dbiased_jax.core import boxes as box_ops
+from dbiased_jax.core.boxes import AnyArray
 from dbiased_jax.core.resizing import Size
+from dbiased_jax.detectors import traceable
 
 _ANY_CLASS_IOU = 0.9
 _MAX_LOG_GROWTH = float(np.log(1000 / 16))
@@ -37,21 +41,63 @@ def best(scores: Float[np.ndarray, " boxes"], limit: int | None = None) -> Int[n
     return np.argsort(-scores, kind="stable")[:limit]
 
 
+def survivors(
+    boxes: Float[AnyArray, "boxes 4"],
+    scores: Float[AnyArray, " boxes"],
+    max_iou: float,
+    limit: int | None = None,
+    labels: Int[AnyArray, " boxes"] | None = None,
+    any_class_iou: float | None = None,
+) -> tuple[Int[AnyArray, " room"], Int[AnyArray, ""]]:
+    """Greedy non-maximum suppression in fixed shapes: indices by descending score, and how many are real.
+
+    With `labels`, it works within each class. What that leaves is suppressed again at `any_class_iou`.
+    A box with a score of minus infinity takes no part.
+    """
+    xp, room = boxes.__array_namespace__(), len(boxes) if limit is None else limit
+    order, places = xp.argsort(-scores, stable=True), xp.arange(len(boxes))
+    boxes = xp.take(boxes.T, order, axis=1).T  # NumPy is quicker on long columns than on short rows.
+    labels = None if labels is None else labels[order]
+
+    def take_best(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        is_waiting, is_repeat, is_kept, count = state
+        row = is_waiting.argmax()
+        overlaps, is_row, stays = box_ops.iou(boxes[row], boxes), places == row, ~is_repeat[row]
+        is_covered = overlaps > max_iou if labels is None else (overlaps > max_iou) & (labels == labels[row])
+        if any_class_iou is not None:
+            is_repeat = is_repeat | ((overlaps > any_class_iou) & stays)
+        return is_waiting & ~(is_covered | is_row), is_repeat, is_kept | (is_row & stays), count + stays
+
+    start = scores[order] != -np.inf, places < 0, places < 0, np.int32(0)
+    with np.errstate(invalid="ignore"):  # Two boxes without area have no IoU, and both stay.
+        *_, is_kept, count = traceable.while_loop(
+            lambda state: state[0].any() & (state[-1] < room), take_best, start
+        )
+    return order[traceable.chosen_first(is_kept)[:room]], xp.asarray(count)
+
+
 def suppress(
     boxes: Float[np.ndarray, "boxes 4"],
     scores: Float[np.ndarray, " boxes"],
     max_iou: float,
     limit: int | None = None,
 ) -> Int[np.ndarray, " kept"]:
-    """Greedy non-maximum suppression. Gives indices by descending score."""
-    waiting = best(scores)
-    kept: list[int] = []
-    while len(waiting) and len(kept) != limit:
-        kept.append(waiting[0])
-        with np.errstate(invalid="ignore"):  # Two boxes without area have no IoU, and both stay.
-            covered = box_ops.iou(boxes[waiting[0]], boxes[waiting[1:]]) > max_iou
-        waiting = waiting[1:][~covered]
-    return np.array(kept, np.intp)
+    """`survivors`, without padding."""
+    rows, count = survivors(boxes, scores, max_iou, limit)
+    return rows[:count]
+
+
+def padded_distinct(
+    class_scores: Float[AnyArray, "boxes classes"],
+    boxes: Float[AnyArray, "boxes 4"],
+    min_score: float,
+    same_class_iou: float,
+    limit: int,
+) -> tuple[Int[AnyArray, " room"], Int[AnyArray, ""]]:
+    """Gives each box its best class, and drops weak boxes and repeats, also those under another name."""
+    scores, labels = class_scores.max(axis=1), class_scores.argmax(axis=1)
+    scores = scores.__array_namespace__().where(scores >= min_score, scores, -np.inf)
+    return survivors(boxes, scores, same_class_iou, limit, labels, _ANY_CLASS_IOU)
 
 
 def distinct(
@@ -61,23 +107,5 @@ def distinct(
     same_class_iou: float,
     limit: int,
 ) -> Int[np.ndarray, " kept"]:
-    """Gives each box its best class, and drops weak boxes and repeats, also those under another name."""
-    scores, labels = class_scores.max(axis=1), class_scores.argmax(axis=1)
-    rows = np.flatnonzero(scores >= min_score)
-    rows = rows[within_classes(boxes[rows], scores[rows], labels[rows], same_class_iou)]
-    return rows[suppress(boxes[rows], scores[rows], _ANY_CLASS_IOU, limit)]
-
-
-def within_classes(
-    boxes: Float[np.ndarray, "boxes 4"],
-    scores: Float[np.ndarray, " boxes"],
-    labels: Int[np.ndarray, " boxes"],
-    max_iou: float,
-) -> Int[np.ndarray, " kept"]:
-    """Like `suppress`, among the boxes of each class."""
-    stays = np.zeros(len(scores), bool)
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        stays[rows[suppress(boxes[rows], scores[rows], max_iou)]] = True
-    order = best(scores)
-    return order[stays[order]]
+    rows, count = padded_distinct(class_scores, boxes, min_score, same_class_iou, limit)
+    return rows[:count]

@@ -18,6 +18,7 @@ from dbiased_jax.inference.scoring import PAIRS_PER_CHUNK, score_images
 from dbiased_jax.runs.run import Run
 from dbiased_jax.runs.stored_weights import Variables
 
+BACKGROUND_NAME = "__background__"
 _SMALLEST_ROOM, _ROOM_RATIO = 16, 4
 _PER_OBJECT = ("boxes", "labels", "scores", "features", "logits", "class_boxes")
 _PER_PAIR = ("pairs", "probabilities", "pair_features")
@@ -25,29 +26,33 @@ _PER_PAIR = ("pairs", "probabilities", "pair_features")
 
 def score_image(run: Run, variables: Variables, image: Arrays) -> Arrays:
     """All shapes are fixed. Rows past the image's "count" may hold anything, and come out as zeros."""
-    room = len(image["boxes"])
-    image = image | {name: image[name].astype(jnp.float16) for name in HALF_PRECISION if name in image}
+    room, image = len(image["boxes"]), _rounded(image)
     valid = _is_valid(run, _fitted(image, room, pair_rows(room), image["count"]))
     count = jnp.where(valid, image["count"], 0)
     if not run.inputs.reads_detections:
         image["boxes"] = boxes.clip(image["boxes"], *image["image_size"])
+    outputs = score_valid_image(run, variables, image | {"count": count}, Decoding.of(run))
+    flagged = {name: jnp.where(valid, outputs[name], jnp.nan) for name in ("scores", "probabilities")}
+    return outputs | flagged | {"valid": valid}
 
+
+def score_valid_image(run: Run, variables: Variables, image: Arrays, decoding: Decoding) -> Arrays:
+    """A "map_size" gives the columns and rows of a padded map."""
+    room, count, image = len(image["boxes"]), image["count"], _rounded(image)
     pair_room = -(-max(pair_rows(room), 1) // PAIRS_PER_CHUNK) * PAIRS_PER_CHUNK
     subjects, others = jnp.divmod(jnp.arange(pair_room), jnp.maximum(count - 1, 1))
     pairs = jnp.stack([subjects, others + (others >= subjects)], axis=1)
     arrays = _fitted({"labels": jnp.zeros(room, jnp.int32), "pairs": pairs} | image, room, pair_room, count)
     arrays |= {"count": count[None], "image_size": image["image_size"][None]}
     if (cells := image.get("feature_map")) is not None:
-        arrays |= {"feature_map": cells[None], "map_size": jnp.array([cells.shape[1::-1]], jnp.float32)}
+        map_size = image.get("map_size", cells.shape[1::-1])
+        arrays |= {"feature_map": cells[None], "map_size": jnp.array([map_size], jnp.float32)}
     outputs = score_images(run.model(), run.method, variables, arrays)._asdict() | {"pairs": pairs}
 
-    decoding = Decoding.of(run)
     # Padding is surely background, so that it adds no expected relation.
     is_real = arrays["pairs"].any(axis=1, keepdims=True)
     posterior = jnp.where(is_real, decoding.normalise(outputs["probabilities"]), 1)
-    outputs = _fitted(outputs | {"probabilities": decoding.weigh(posterior)}, room, pair_rows(room), count)
-    flagged = {name: jnp.where(valid, outputs[name], jnp.nan) for name in ("scores", "probabilities")}
-    return outputs | flagged | {"valid": valid}
+    return _fitted(outputs | {"probabilities": decoding.weigh(posterior)}, room, pair_rows(room), count)
 
 
 def score_image_of_any_length(run: Run, max_boxes: int, variables: Variables, image: Arrays) -> Arrays:
@@ -69,6 +74,25 @@ def score_image_of_any_length(run: Run, max_boxes: int, variables: Variables, im
 def pair_rows(rows: Any) -> Any:
     """JAX cannot tell by itself that this is never negative for a symbolic number of boxes."""
     return jax.core.max_dim(rows * (rows - 1), 0)
+
+
+def box_limit(run: Run, max_boxes: int) -> int:
+    """In SGDet, the predictor would drop the weakest of any more boxes than the run's own limit."""
+    return (
+        min(max_boxes, run.inputs.max_detections or max_boxes) if run.inputs.reads_detections else max_boxes
+    )
+
+
+def names_with_background(run: Run) -> dict[str, tuple[str, ...]]:
+    """Labels and predicates are positions in these."""
+    return {
+        "object_names": (BACKGROUND_NAME, *run.vocabulary.objects),
+        "predicate_names": (BACKGROUND_NAME, *run.vocabulary.predicates),
+    }
+
+
+def _rounded(image: Arrays) -> Arrays:
+    return image | {name: image[name].astype(jnp.float16) for name in HALF_PRECISION if name in image}
 
 
 def _is_valid(run: Run, image: Arrays) -> Bool[Array, ""]:

@@ -12,7 +12,13 @@ import jax
 import numpy as np
 
 from dbiased_jax.batching.packing import Arrays, float_shapes
-from dbiased_jax.export.image_function import pair_rows, score_image_of_any_length
+from dbiased_jax.export.image_function import (
+    BACKGROUND_NAME,
+    box_limit,
+    names_with_background,
+    pair_rows,
+    score_image_of_any_length,
+)
 from dbiased_jax.files import manifests
 from dbiased_jax.inference.decoding import Decoding
 from dbiased_jax.runs import stored_weights
@@ -21,7 +27,6 @@ from dbiased_jax.runs.run import Run
 PROGRAM = "model.stablehlo"
 MANIFEST = "model.json"
 PLATFORMS = ("cpu", "cuda", "tpu")
-_BACKGROUND = "__background__"
 
 _INPUTS = {
     "count": "How many boxes there are. Later rows are padding, as are pair rows after count * (count - 1).",
@@ -46,9 +51,7 @@ _OUTPUTS = {
 
 def write(folder: Path, run: Run, max_boxes: int) -> None:
     """Adds the artifact to a folder that holds the run's weights."""
-    if run.inputs.reads_detections:
-        # The predictor would drop the weakest of any more.
-        max_boxes = min(max_boxes, run.inputs.max_detections or max_boxes)
+    max_boxes = box_limit(run, max_boxes)
     # A symbolic length is at least 1, and an image may have no box.
     rows, *cells = jax.export.symbolic_shape(
         "boxes_plus_one - 1, rows, columns", constraints=[f"boxes_plus_one <= {max_boxes + 1}"]
@@ -89,10 +92,9 @@ def write(folder: Path, run: Run, max_boxes: int) -> None:
         "balance": Decoding.of(run).balance,
         "inputs": described(inputs, _INPUTS),
         "outputs": described(jax.tree.unflatten(exported.out_tree, exported.out_avals), _OUTPUTS),
-        "object_names": (_BACKGROUND, *run.vocabulary.objects),
-        "predicate_names": (_BACKGROUND, *run.vocabulary.predicates),
+        **names_with_background(run),
         "detector": run.inputs.origin.detector,
-        "logit_names": run.inputs.logit_names and (_BACKGROUND, *run.inputs.logit_names),
+        "logit_names": run.inputs.logit_names and (BACKGROUND_NAME, *run.inputs.logit_names),
     }
     manifests.write(folder / MANIFEST, manifest)
 

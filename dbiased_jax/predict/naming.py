@@ -56,9 +56,18 @@ def one_each(boxes: Boxes, probabilities: Probabilities, min_score: float) -> Na
 
 def candidates(boxes: Boxes, probabilities: Probabilities, min_score: float) -> Named:
     """For recall. Annotators differ on names, so a box may come under several."""
-    columns = np.argsort(-probabilities, axis=1, kind="stable")[:, :_NAMES_PER_BOX]
-    rows, columns = np.repeat(np.arange(len(boxes)), columns.shape[1]), columns.ravel()
+    named, count = padded_candidates(boxes, probabilities, min_score)
+    return Named(*(part[:count] for part in named))
+
+
+def padded_candidates(
+    boxes: Boxes, probabilities: Probabilities, min_score: float
+) -> tuple[Named, Int[np.ndarray, ""]]:
+    """In fixed shapes, with their count."""
+    xp = probabilities.__array_namespace__()
+    columns = xp.argsort(-probabilities, axis=1, stable=True)[:, :_NAMES_PER_BOX]
+    rows, columns = xp.repeat(xp.arange(len(boxes)), columns.shape[1]), columns.ravel()
     scores = probabilities[rows, columns]
-    kept = suppression.within_classes(boxes[rows], scores, columns, _SAME_CLASS_IOU)
-    kept = kept[(scores[kept] >= min_score) & (scores[kept] > 0)][:_MOST_CANDIDATES]
-    return Named(rows[kept], columns[kept] + 1, scores[kept])
+    allowed = xp.where((scores >= min_score) & (scores > 0), scores, -np.inf)
+    kept, count = suppression.survivors(boxes[rows], allowed, _SAME_CLASS_IOU, _MOST_CANDIDATES, columns)
+    return Named(rows[kept], columns[kept] + 1, scores[kept]), count

@@ -7,12 +7,12 @@ import logging
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from dbiased_jax.core import boxes
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import BACKGROUND, SceneGraph, Vocabulary
 from dbiased_jax.core.regions import Regions, class_probabilities
+from dbiased_jax.detectors import traceable
 from dbiased_jax.detectors.class_mapping import map_classes
 from dbiased_jax.detectors.detector import Detector
 from dbiased_jax.detectors.loading import reload_detector
@@ -118,6 +118,14 @@ class RegionFinder:
         inputs, names = self._run.inputs, self.detector_vocabulary or self._run.vocabulary
         return not (inputs.reads_labels or inputs.reads_detections) or not names.objects
 
+    @property
+    def needs_given_boxes(self) -> bool:
+        """An SGDet model takes no boxes but those of the detector that it was trained on."""
+        inputs = self._run.inputs
+        return inputs.reads_detections and (
+            inputs.origin.given_detections or inputs.logit_names != self.detector.classes
+        )
+
     def of_boxes(self, graph: SceneGraph, photo: Photo | None) -> Regions:
         """`graph` has passed through `framed`."""
         assert graph.size is not None
@@ -146,9 +154,7 @@ class RegionFinder:
     def of_photo(self, source: SceneGraph, photo: Photo, for_reading: bool) -> tuple[SceneGraph, Regions]:
         """The detections, also as the objects of `source`, with their scores."""
         inputs, detector = self._run.inputs, self.detector
-        if inputs.reads_detections and (
-            inputs.origin.given_detections or inputs.logit_names != detector.classes
-        ):
+        if self.needs_given_boxes:
             raise InputError(
                 "this model was trained on another detector's boxes. Give them as graph lines, with --photos."
             )
@@ -176,6 +182,16 @@ class RegionFinder:
         ceilings = class_probabilities(detected.logits)[np.arange(len(scores.labels)), scores.labels]
         return dataclasses.replace(scores, object_scores=np.minimum(scores.object_scores, ceilings))
 
+    def name_probabilities(self, found: Regions) -> naming.Probabilities:
+        """For the model's classes. A box has none if the model lacks its likeliest one."""
+        ids, classes = self._class_ids, len(self._run.vocabulary.objects) + 1
+        is_known = found.boxes.__array_namespace__().take(ids, found.best_classes()[0]) != BACKGROUND
+        by_class = traceable.group_sums(self._probabilities(found).T * is_known, ids[1:], classes)
+        probabilities = by_class[1:].T.clip(0, 1)
+        if self.detector.takes_any_names and self._mention_rates is not None:
+            return naming.as_mentioned(probabilities, self._mention_rates)
+        return probabilities
+
     def _named(self, found: Regions, for_reading: bool) -> naming.Named:
         (labels, scores), ids, detector = found.best_classes(), self._class_ids, self.detector
         is_unknown = ids[labels] == BACKGROUND
@@ -183,11 +199,7 @@ class RegionFinder:
             self.left_out.update(
                 names[label - 1] for label in labels[is_unknown & (scores >= self.min_score)]
             )
-        by_class = np.zeros((len(self._run.vocabulary.objects) + 1, len(labels)), np.float32)
-        np.add.at(by_class, ids[1:], self._probabilities(found).T * ~is_unknown)
-        probabilities = by_class[1:].T.clip(0, 1)
-        if detector.takes_any_names and self._mention_rates is not None:
-            probabilities = naming.as_mentioned(probabilities, self._mention_rates)
+        probabilities = self.name_probabilities(found)
         if not for_reading:
             return naming.candidates(found.boxes, probabilities, self._min_score or 0)
         is_lenient = detector.is_calibrated and self._min_score is None
@@ -217,5 +229,5 @@ class RegionFinder:
         """Among hundreds of names several may fit a box, and that makes none of them less likely."""
         assert found.logits is not None
         if self.detector.takes_any_names:
-            return expit(found.logits[:, 1:])
+            return traceable.special(found.logits).expit(found.logits[:, 1:])
         return class_probabilities(found.logits)[:, 1:]

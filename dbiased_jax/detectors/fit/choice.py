@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
-from scipy.special import logit
+from jaxtyping import Float, Int
 
 from dbiased_jax.core import boxes as box_ops
 from dbiased_jax.core.graphs import SceneGraph
 from dbiased_jax.core.regions import Regions
 from dbiased_jax.core.resizing import Size
-from dbiased_jax.detectors import suppression
+from dbiased_jax.detectors import suppression, traceable
 from dbiased_jax.detectors.owl import MAX_DETECTIONS, with_background
 from dbiased_jax.metrics.detection_precision import Quality
 
@@ -46,29 +45,40 @@ class Rules(NamedTuple):
 
 
 def _log_odds(scores: Float[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch"]:
-    return logit(scores.clip(1e-6, 1 - 1e-6))
+    return traceable.special(scores).logit(scores.clip(1e-6, 1 - 1e-6))
 
 
 def choose(shortlists: Sequence[Shortlist], size: Size, rules: Rules) -> Regions:
     """From the token head's shortlist, and any of a cell head."""
+    found, count = padded_choice(shortlists, size, rules)
+    return found.take(np.arange(count))
+
+
+def padded_choice(
+    shortlists: Sequence[Shortlist], size: Size, rules: Rules
+) -> tuple[Regions, Int[np.ndarray, ""]]:
+    """The detections, and their count. Padding follows them, and scores no higher than any."""
     scores, boxes = _joined(shortlists[0], shortlists[1], rules) if shortlists[1:] else shortlists[0]
-    kept = suppression.distinct(scores, boxes, 0, rules.same_class_iou, MAX_DETECTIONS)
+    kept, count = suppression.padded_distinct(scores, boxes, 0, rules.same_class_iou, MAX_DETECTIONS)
+    is_real = count > np.arange(len(kept))
     # Each kept box moves to the weighted mean of those that it has suppressed.
     labels, is_like = scores.argmax(axis=1), box_ops.iou(boxes[kept, None], boxes[None]) > _VOTING_IOU
     votes = (is_like & (labels[kept, None] == labels)) * (scores.max(axis=1) ** 2 + 1e-12)
     means = (votes @ boxes / votes.sum(axis=1, keepdims=True)).astype(np.float32)
-    found = Regions(size, means, logits=rules.logits(scores[kept]))
-    return found.take(np.flatnonzero(found.best_classes()[1] >= rules.min_score))
+    found = Regions(size, means, logits=rules.logits(scores[kept] * is_real[:, None]))
+    is_sure = is_real & (found.best_classes()[1] >= rules.min_score)
+    return found.take(traceable.chosen_first(is_sure)), is_sure.sum()
 
 
 def _joined(tokens: Shortlist, cells: Shortlist, rules: Rules) -> Shortlist:
     """A candidate's score mixes its own with that of the other head's like box."""
+    xp = tokens.boxes.__array_namespace__()
     likeness = ((box_ops.iou(tokens.boxes[:, None], cells.boxes[None]) - 0.3) / 0.4).clip(0, 1)
     scores = rules.mixed(
-        np.concatenate([tokens.scores, _support(likeness.T, tokens.scores)]),
-        np.concatenate([_support(likeness, cells.scores), cells.scores]),
+        xp.concat([tokens.scores, _support(likeness.T, tokens.scores)]),
+        xp.concat([_support(likeness, cells.scores), cells.scores]),
     )
-    return Shortlist(scores, np.concatenate([tokens.boxes, cells.boxes]))
+    return Shortlist(scores, xp.concat([tokens.boxes, cells.boxes]))
 
 
 def _support(

@@ -6,7 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from dbiased_jax.core import boxes as box_ops
 from dbiased_jax.core.resizing import Size
+from dbiased_jax.detectors import traceable
 from dbiased_jax.detectors.fit.choice import SHORTLIST, Shortlist
 from dbiased_jax.detectors.fit.heads import HEADS, Candidates
 from dbiased_jax.detectors.fit.views import View
@@ -19,7 +21,7 @@ class Proposals(NamedTuple):
     """The token head's, and then any cell head's."""
 
     def shortlists(self, size: Size) -> list[Shortlist]:
-        best = jax.device_get(list(map(_best, self.of_heads)))
+        best = traceable.on_host(list(map(_best, self.of_heads)))
         return [Shortlist(scores, in_pixels(boxes, size)) for scores, boxes in best]
 
 
@@ -37,8 +39,8 @@ def propose(heads: Params, names: Float[Array, "classes text_width"], view: View
 
 def in_pixels(corners: Float[np.ndarray, "boxes 4"], size: Size) -> Float[np.ndarray, "boxes 4"]:
     """Inside the image, and at least a pixel wide."""
-    pixels = corners.clip(0, 1) * np.tile(np.array(size, np.float32), 2)
-    return np.hstack([pixels[:, :2], np.maximum(pixels[:, :2], pixels[:, 2:] - 1)])
+    xp, pixels = corners.__array_namespace__(), box_ops.scale(corners.clip(0, 1), *size)
+    return xp.hstack([pixels[:, :2], xp.maximum(pixels[:, :2], pixels[:, 2:] - 1)])
 
 
 @jax.jit

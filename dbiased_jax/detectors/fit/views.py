@@ -5,7 +5,7 @@ import functools
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,9 @@ from jaxtyping import Array, Float, UInt8
 from PIL import Image
 
 from dbiased_jax.backbones.resnet import ResNet, normalised
+from dbiased_jax.core.boxes import AnyArray
 from dbiased_jax.core.errors import InputError
+from dbiased_jax.detectors import traceable
 from dbiased_jax.detectors.detector import run_method
 from dbiased_jax.detectors.owl import Owl, OwlNetwork
 from dbiased_jax.detectors.owl_network import OwlHeads, OwlImage
@@ -31,6 +33,10 @@ MAP_SIDE = 640
 CHANNELS = (16, 64, 96)
 """What is kept of its maps at strides 4, 8 and 16."""
 _SAMPLED_CELLS = 1600
+
+Square = UInt8[AnyArray, "1 side side 3"]
+Squares = dict[int, Square]
+"""The stretched photo, for each length of side."""
 
 
 class View(NamedTuple):
@@ -64,10 +70,19 @@ class Frozen:
 
     def view(self, photo: Photo, projections: Params) -> View:
         """Without `projections`, it has no maps."""
-        pixels, params = _stretched(photo, self.owl.image.side), self._owl_params | {"names": self.names}
+        return self.view_of({side: _stretched(photo, side) for side in self.sides(projections)}, projections)
+
+    def sides(self, projections: Params) -> set[int]:
+        """Of the squares to which a photo is stretched."""
+        return {self.owl.image.side, MAP_SIDE} if projections else {self.owl.image.side}
+
+    def view_of(self, squares: Squares, projections: Params) -> View:
+        pixels, params = squares[self.owl.image.side], self._owl_params | {"names": self.names}
         found = run_method(self.owl, "__call__", params, pixels, np.array([pixels.shape[1:3]]))
-        tokens, logits, boxes = (part[0] for part in jax.device_get(found))
-        maps = jax.device_get(_project(self._levels(photo), projections)) if projections else ()
+        tokens, logits, boxes = (part[0] for part in traceable.on_host(found))
+        maps = (
+            traceable.on_host(_project(self._levels(squares[MAP_SIDE]), projections)) if projections else ()
+        )
         return View(tokens.astype(np.float16), logits.astype(np.float16), boxes, *maps)
 
     def projections(self, photos: Iterable[Photo]) -> Params:
@@ -77,7 +92,7 @@ class Frozen:
                 np.asarray(cells).reshape(-1, cells.shape[-1])[:: -(-(len(cells) ** 2) // _SAMPLED_CELLS)]
                 for cells in levels
             ]
-            for levels in map(self._levels, photos)
+            for levels in (self._levels(_stretched(photo, MAP_SIDE)) for photo in photos)
         ]
         projections = {}
         for level, (kept, parts) in enumerate(zip(CHANNELS, zip(*samples, strict=True), strict=True)):
@@ -88,8 +103,8 @@ class Frozen:
             projections[str(level)] = {"mean": np.float32(cells.mean(axis=0)), "kernel": np.float32(kernel)}
         return projections
 
-    def _levels(self, photo: Photo) -> list[Float[Array, "_rows _columns _channels"]]:
-        return _levels(self._resnet, self._resnet_params, _stretched(photo, MAP_SIDE))
+    def _levels(self, pixels: Square) -> list[Float[Array, "_rows _columns _channels"]]:
+        return _levels(self._resnet, self._resnet_params, pixels)
 
 
 class Viewer:
@@ -128,9 +143,16 @@ def _read(path: Path) -> View | None:
         return None
 
 
+def is_height_first(width: Any, height: Any, side: int) -> Any:
+    """The quicker order of stretching. Each step rounds, and versions of Pillow differ in their order."""
+    return (height > side) & (height - side > 2 * (width - side))
+
+
 def _stretched(photo: Photo, side: int) -> UInt8[np.ndarray, "1 side side 3"]:
-    checked_size(photo)
-    return np.asarray(Image.fromarray(photo).resize((side, side), Owl.resampling))[None]
+    width, height = checked_size(photo)
+    halfway = (width, side) if is_height_first(width, height, side) else (side, height)
+    image = Image.fromarray(photo).resize(halfway, Owl.resampling)
+    return np.asarray(image.resize((side, side), Owl.resampling))[None]
 
 
 @functools.partial(jax.jit, static_argnums=0)
