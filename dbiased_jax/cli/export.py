@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
     is_one_file = arguments.out.suffix.lower() == ".onnx"
     wants_onnx = is_one_file or arguments.onnx is not None
     if wants_onnx and importlib.util.find_spec("onnx") is None:
-        raise InputError("exporting to ONNX needs the extra `onnx`. Run `pip install 'dbiased-jax[onnx]'`.")
+        raise InputError("exporting to ONNX needs the extra `onnx`. Run `pip install onnx`.")
     folder.refuse_existing(arguments.out)
     workdir = arguments.workdir or BUNDLED_MODEL
     model = TrainedModel.load(workdir)

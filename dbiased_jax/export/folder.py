@@ -15,7 +15,6 @@ from dbiased_jax.files.atomic import publish_folder, write_file
 from dbiased_jax.runs import fitted_detector, stored_weights
 from dbiased_jax.runs.trained_model import TrainedModel
 
-
 ONNX_FILE = "model.onnx"
 
 
@@ -28,24 +27,21 @@ def export(
     `onnx` is the content of the ONNX file.
     """
     run, variables, lexicon = model
-    with _creating(folder):
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as temporary:
-            staging = Path(temporary, "model")
-            staging.mkdir()
-            checksum = lexicon.save(staging) if lexicon else None
-            dataclasses.replace(run, config=paths.without_paths(run.config, workdir), lexicon=checksum).save(
-                staging
-            )
-            # Trained weights hardly compress, and trying takes many times as long as writing them.
-            array_files.save(
-                staging / stored_weights.WEIGHTS, stored_weights.flatten(variables), compress=False
-            )
-            fitted_detector.carry(workdir, staging, run.fitted_detector)
-            if max_boxes is not None:
-                stablehlo.write(staging, run, max_boxes)
-            if onnx is not None:
-                (staging / ONNX_FILE).write_bytes(onnx)
-            publish_folder(staging, folder)
+    with _creating(folder), tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as temporary:
+        staging = Path(temporary, "model")
+        staging.mkdir()
+        checksum = lexicon.save(staging) if lexicon else None
+        dataclasses.replace(run, config=paths.without_paths(run.config, workdir), lexicon=checksum).save(
+            staging
+        )
+        # Trained weights hardly compress, and trying takes many times as long as writing them.
+        array_files.save(staging / stored_weights.WEIGHTS, stored_weights.flatten(variables), compress=False)
+        fitted_detector.carry(workdir, staging, run.fitted_detector)
+        if max_boxes is not None:
+            stablehlo.write(staging, run, max_boxes)
+        if onnx is not None:
+            (staging / ONNX_FILE).write_bytes(onnx)
+        publish_folder(staging, folder)
 
 
 def export_file(path: Path, content: bytes) -> None:

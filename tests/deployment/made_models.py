@@ -97,7 +97,7 @@ def predicted(folder, examples):
     """The scores of all pairs, from which the predictor selects its graphs."""
     predictor = Predictor(folder)
     requests = [
-        predictor.request(each.graph, True, None, predictor.run.inputs.view(each)) for each in examples
+        predictor.request(each.graph, True, None, False, predictor.run.inputs.view(each)) for each in examples
     ]
     with mock.patch.object(Selection, "graph", autospec=True, side_effect=Selection.graph) as select:
         list(predictor.stream(requests))

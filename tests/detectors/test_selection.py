@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from dbiased_jax.core import boxes as box_ops
 from dbiased_jax.detectors import suppression
 from dbiased_jax.detectors.faster_rcnn import choose_detections
+from tests.builders import random_boxes
 
 
 def apart(count, classes):
@@ -26,6 +27,18 @@ def test_a_box_is_kept_exactly_when_no_better_kept_box_covers_it(seed, count, ma
     covered = (box_ops.iou(boxes[:, None], boxes[kept]) > max_iou) & (scores[:, None] < scores[kept])
     assert kept.tolist() == [row for row in np.argsort(-scores) if not covered[row].any()]
     assert suppression.suppress(boxes, scores, max_iou, limit=3).tolist() == kept[:3].tolist()
+
+
+@given(st.integers(0, 1000), st.integers(1, 12))
+def test_distinct_suppresses_within_each_class_and_then_among_all(seed, limit):
+    rng = np.random.default_rng(seed)
+    boxes = random_boxes(8, rng)[rng.integers(0, 8, 40)] + rng.normal(0, 0.4, (40, 4))
+    class_scores = rng.random((40, 3))
+    scores, labels = class_scores.max(axis=1), class_scores.argmax(axis=1)
+    groups = (np.flatnonzero((labels == label) & (scores >= 0.5)) for label in range(3))
+    left = np.concatenate([rows[suppression.suppress(boxes[rows], scores[rows], 0.5)] for rows in groups])
+    expected = left[suppression.suppress(boxes[left], scores[left], 0.9, limit)]
+    assert suppression.distinct(class_scores, boxes, 0.5, 0.5, limit).tolist() == expected.tolist()
 
 
 def test_a_suppressed_proposal_falls_back_to_its_next_class():

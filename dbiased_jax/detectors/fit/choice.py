@@ -51,7 +51,7 @@ def _log_odds(scores: Float[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch"
 def choose(shortlists: Sequence[Shortlist], size: Size, rules: Rules) -> Regions:
     """From the token head's shortlist, and any of a cell head."""
     found, count = padded_choice(shortlists, size, rules)
-    return found.take(np.arange(count))
+    return found.take(np.arange(int(count)))
 
 
 def padded_choice(

@@ -1,1 +1,3 @@
-"""The ONNX file. Only exporting needs the package `onnx`, so nothing else imports this one."""
+"""The ONNX file. It needs the extra `onnx`, so this package is imported only on demand."""
+
+from dbiased_jax.export.to_onnx import control_flow, indexing, operators  # noqa: F401 (They enter their rules.)

@@ -8,6 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from dbiased_jax.version import VERSION
+
+OPSET = 18
 _SHARED_BYTES = 256
 """Equal constants up to this size are stored once. Larger ones are known by their identity."""
 
@@ -69,18 +72,22 @@ class Graph:
         body, self._nodes = self._proto([turn, *state], outputs), outer
         return self.op_with_outputs(len(start), "Loop", turns, goes_on, *start, body=body)
 
-    def finish(self, model: onnx.ModelProto, inputs: Sequence[Tensor], outputs: Mapping[str, Tensor]) -> None:
-        """Makes this the model's graph. It is filled in place, as the weights are large."""
+    def finish(self, inputs: Sequence[Tensor], outputs: Mapping[str, Operand]) -> onnx.ModelProto:
         for name, tensor in outputs.items():
-            self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
-        model.graph.CopyFrom(
-            self._proto(inputs, [each._replace(name=name) for name, each in outputs.items()])
+            self._nodes.append(helper.make_node("Identity", [self._name_of(tensor)], [name]))
+        model = helper.make_model_gen_version(
+            self._proto(inputs, [Tensor(name, each.shape, each.dtype) for name, each in outputs.items()]),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            producer_name="dbiased-jax",
+            producer_version=VERSION,
         )
+        # The weights come last, as making the model would copy them.
         used = set().union(*map(_reads, model.graph.node))
         for name, values in self._constants.values():
             if name in used:
                 stored = values.astype(stored_type(values.dtype), copy=False)
                 model.graph.initializer.append(numpy_helper.from_array(stored, name))
+        return model
 
     def _proto(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> onnx.GraphProto:
         """Without the nodes that no output needs."""

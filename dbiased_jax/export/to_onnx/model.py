@@ -15,7 +15,6 @@ from dbiased_jax.export.image_function import box_limit, names_with_background
 from dbiased_jax.export.to_onnx import lowering, resize
 from dbiased_jax.export.to_onnx.graph import Graph, Tensor
 from dbiased_jax.runs.trained_model import TrainedModel
-from dbiased_jax.version import VERSION
 
 MAX_MAP_SIDE = 64
 _MAX_BYTES = 2**31 - 1
@@ -46,17 +45,11 @@ def convert(workdir: Path, model: TrainedModel, max_boxes: int, from_boxes: bool
         ) from None
 
     counts = {axis: results.pop(f"{axis}_count") for axis in ("objects", "triplets")}
+    outputs = {}
     for name, axis in _LENGTHS.items():
-        end, padded = graph.cast(graph.reshape(counts[axis], [1]), np.int64), results[name]
-        results[name] = Tensor(graph.op("Slice", padded, [0], end), (axis, *padded.shape[1:]), padded.dtype)
-    opsets = [helper.make_opsetid("", lowering.OPSET)]
-    proto = helper.make_model_gen_version(
-        helper.make_graph([], "", [], []),
-        opset_imports=opsets,
-        producer_name="dbiased-jax",
-        producer_version=VERSION,
-    )
-    graph.finish(proto, inputs, results)
+        end, padded = graph.cast(graph.reshape(counts[axis], [1]), np.int64), results.pop(name)
+        outputs[name] = Tensor(graph.op("Slice", padded, [0], end), (axis, *padded.shape[1:]), padded.dtype)
+    proto = graph.finish(inputs, outputs | results)
     helper.set_model_props(proto, {name: json.dumps(value) for name, value in metadata.items()})
     if sum(part.ByteSize() for part in (*proto.graph.initializer, *proto.graph.node)) > _MAX_BYTES:
         raise InputError("this model passes the 2 GB that an ONNX file can hold. Export it without --onnx.")

@@ -61,7 +61,7 @@ def _taps(graph: Graph, length: Operand, side: int) -> tuple[str, str]:
     rows = add(first, op("Unsqueeze", taps, [1]))
     distances = op("Abs", multiply(add(subtract(rows, centres), 0.5), op("Div", 1.0, spread)))
 
-    def cubic(*coefficients: float) -> Operand:
+    def cubic(*coefficients: Operand) -> Operand:
         return functools.reduce(lambda sum_, next_: add(multiply(sum_, distances), next_), coefficients)
 
     # Keys' kernel, with a = -0.5.
