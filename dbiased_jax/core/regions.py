@@ -59,8 +59,13 @@ class Regions(NamedTuple):
         """The detections of highest score, in their old order."""
         if not limit or len(self.boxes) <= limit:
             return self
+        return self.take(self.best_rows(limit))
+
+    def best_rows(self, limit: int) -> Int[np.ndarray, " kept"]:
+        if len(self.boxes) <= limit:
+            return np.arange(len(self.boxes))
         xp = self.boxes.__array_namespace__()
-        return self.take(xp.sort(xp.argsort(-self.best_classes()[1], stable=True)[:limit]))
+        return xp.sort(xp.argsort(-self.best_classes()[1], stable=True)[:limit])
 
     def with_boxes(self, change: Callable[[np.ndarray], np.ndarray]) -> "Regions":
         """Applies a function to the boxes, and to those for each class."""
