@@ -27,6 +27,7 @@ from dbiased_jax.files import array_files, manifests
 from dbiased_jax.metrics.ranking import top_relations
 from dbiased_jax.models.encoders.base import ENCODERS
 from tests.builders import command
+from tests.conftest import compiling
 from tests.deployment.made_models import DETECTIONS, FEATURES, example_of, predicted, run_of, save_model
 from tests.deployment.test_stablehlo import FOREIGN, GOOD, ROOT, ROWS, image_of
 from tests.detectors.conftest import load_published
@@ -253,7 +254,9 @@ def test_the_bundled_model_gives_the_predictors_triplets(tmp_path, shared, capsy
         *sorted((shared / "data/photos").glob("*.jpg"))[:5],
         *sorted((shared / "data/everyday/vrd-tune").glob("*.jpg"))[:15],
     ][:: 7 if names else 1]
-    [(score, *triplet), *_], *_ = check_photos(path, Predictor(**names), photos)
+    with compiling(quickly=False):
+        [(score, *triplet), *_], *_ = check_photos(path, Predictor(**names), photos)
     runpy.run_path(EXAMPLE)["main"](path, photos[0], "1")
+    path.unlink()  # pytest would keep its 360 MB.
     assert capsys.readouterr().out.split("\t")[:4] == [f"{score:.4f}", *triplet[:3]]
     assert len(EXAMPLE.read_text(encoding="utf-8").splitlines()) < 50
