@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 
 # Of the smaller network's weights, apart from those of classes and features.
 _LEAST_SHARE = 0.5
+_GENTLE = {"optimizer.learning_rate": 0.003, "optimizer.weight_decay": 0.0, "train.least_steps": 200}
+"""At the usual rate, a small set would wash out most of what the source knows."""
 
 Rows = Int[np.ndarray, "2 shared"]
 """Positions along an axis in the new run, and the same entries' positions in the source."""
@@ -42,18 +44,18 @@ def locate(source: str) -> Path:
 
 
 def inherited_fields(folder: Path, config: ConfigDict, flagged: Collection[str]) -> dict[str, Any]:
-    """The source's encoder. One that takes any names also gives the sizes that the config leaves alone."""
+    """The source's encoder. One that takes any names also decides other fields that are at their defaults."""
     with _naming_the_field():
         source = Run.open(folder)
     fields, usual = {"model.encoder": config.model.encoder or source.config.model.encoder}, defaults()
-    if source.lexicon or source.config.model.text_names:
-        network = (name for name in source.fields if name.startswith("model.") and name != "model.text_names")
-        fields |= {
-            name: source.config[name]
-            for name in network
-            if config[name] == usual[name] and name not in flagged
-        }
-    return fields
+    if not (source.lexicon or source.config.model.text_names):
+        return fields
+    network = {name: value for name, value in source.fields.items() if name.startswith("model.")}
+    del network["model.text_names"]
+    suggested = (network | _GENTLE).items()
+    return fields | {
+        name: value for name, value in suggested if config[name] == usual[name] and name not in flagged
+    }
 
 
 class WarmStart:
