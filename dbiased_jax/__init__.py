@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dbiased_jax.models.head import DualBiasedHead
     from dbiased_jax.predict.line_types import GraphLine, GraphObject, GraphRelation
     from dbiased_jax.predict.predictor import Predictor
+    from dbiased_jax.video.prediction import predict_video
 
 # Each name is imported on first use, so that scoring and `--help` never wait for JAX.
 _MODULES = {
@@ -33,6 +34,7 @@ _MODULES = {
     "class_weights": "losses.weighting",
     "dual_biased_loss": "losses.dual_biased",
     "load_plugin": "core.plugins",
+    "predict_video": "video.prediction",
     "tail_mask": "core.long_tail",
     "to_networkx": "formats.networkx_graph",
 }

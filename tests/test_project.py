@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     *("version", "core", "photos", "files", "runtime", "formats", "metrics", "losses", "models", "methods"),
     *("backbones", "pretrained", "detectors", "datasets", "prepare", "batching", "config", "runs"),
-    *("inference", "drawing", "predict", "export", "training", "reports", "cli"),
+    *("inference", "drawing", "predict", "video", "export", "training", "reports", "cli"),
 ]
 READS_FILES = {"files", "formats"}
 FORBIDDEN = {

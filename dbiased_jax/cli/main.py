@@ -22,7 +22,7 @@ VERBS = {
     "prepare": "turn annotations, and photos or features, into a prepared set",
     "train": "train, validate, then test; the same command resumes",
     "evaluate": "restore a run and score it on a split",
-    "predict": "photos, folders or graph lines in; scene graphs out",
+    "predict": "photos, video or graph lines in; scene graphs out",
     "score": "score any model's graph lines against the truth",
     "sweep": "train a table's runs, over seeds; the same command resumes",
     "convert": "turn annotations of any format into graph lines or another output form",

@@ -1,4 +1,4 @@
-"""`predict`: photos, folders or graph lines in; graph lines out."""
+"""`predict`: photos, folders, clips or graph lines in; graph lines out."""
 
 import argparse
 import itertools
@@ -9,6 +9,7 @@ from dbiased_jax.cli import name_options, output_options, score_options
 from dbiased_jax.files.input_guard import refuse_inputs
 from dbiased_jax.predict.graph_selection import READABLE, SCORABLE
 from dbiased_jax.runtime.progress import progress_bar
+from dbiased_jax.video.clips import DEFAULT_FPS
 
 logger = logging.getLogger(__name__)
 
@@ -19,14 +20,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"For graph lines alone they hold the best {SCORABLE.top_k}, ready for `score`."
     )
     parser.add_argument(
-        "inputs", type=Path, nargs="+", metavar="INPUT", help="photos, folders or graph lines"
+        "inputs", type=Path, nargs="+", metavar="INPUT", help="photos, folders, clips or graph lines"
     )
     parser.add_argument(
         "--workdir", type=Path, metavar="RUN", help="a run or export; default: the bundled model"
     )
     name_options.add_arguments(parser)
     output_options.add_arguments(parser, terminal_form="text")
-    parser.add_argument("--draw", type=Path, metavar="DIR", help="also write a picture of each graph")
+    parser.add_argument(
+        "--draw", type=Path, metavar="DIR", help="also write a picture of each graph, or a video of each clip"
+    )
+    parser.add_argument(
+        "--fps",
+        type=float,
+        metavar="N",
+        help=f"frames to take from each second of a clip; default: {DEFAULT_FPS:g}",
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace existing results")
     score_options.add_balance(parser)
     parser.add_argument("--full", action="store_true", help="graphs for `score`, also with photos or --draw")
@@ -41,9 +50,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dbiased_jax.cli import predict_clips
     from dbiased_jax.predict.input_files import InputFiles, listing
     from dbiased_jax.predict.predictor import Predictor
 
+    has_clips = predict_clips.are_asked_for(arguments)
     with output_options.open_writer(arguments) as write:
         predictor = Predictor(
             arguments.workdir,
@@ -52,6 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
             balance=arguments.balance,
             min_score=arguments.min_score,
         )
+        if has_clips:
+            return predict_clips.run(arguments, predictor, write)
         inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features)
         photo_paths = inputs.photo_paths()
         drawings = inputs.drawings(arguments.draw, arguments.overwrite)

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from dbiased_jax.drawing.label_placement import place_tags
 from dbiased_jax.metrics.ranking import ListRanker, best_first, scores_or_ones
 from dbiased_jax.photos import Photo, checked_size
 
-_MARK = "dbiased-jax"
+MARK = "dbiased-jax"
 MAX_OBJECTS = 60
 MAX_RELATIONS = 60
 """Nobody can read more. A larger graph shows its best, and says so."""
@@ -72,26 +72,30 @@ def draw(graph: SceneGraph, vocabulary: Vocabulary, photo: Photo | None, path: P
     """Writes a PNG. Boxes refer to `graph.size`, or without one to the photo's own size."""
     if path.is_file() and path.stat().st_size:
         with path.open("rb") as file:
-            if _MARK.encode() not in file.read(256):
+            if MARK.encode() not in file.read(256):
                 raise InputError(
                     f"{path} is no drawing of ours, and would be lost. Move it, or choose another name."
                 )
     mark = PngImagePlugin.PngInfo()
-    mark.add_text("Software", _MARK)
+    mark.add_text("Software", MARK)
     if photo is not None:
         size = checked_size(photo)
         graph = dataclasses.replace(graph, size=graph.size or size)
     # The lowest compression is several times as quick as the default, and photos gain little from more.
-    _paint(compose(graph, vocabulary), photo).save(path, "PNG", compress_level=1, pnginfo=mark)
+    paint(compose(graph, vocabulary), photo).save(path, "PNG", compress_level=1, pnginfo=mark)
 
 
-def compose(graph: SceneGraph, vocabulary: Vocabulary) -> Composition:
+def compose(
+    graph: SceneGraph, vocabulary: Vocabulary, names: Sequence[str] = (), colour_numbers: Sequence[int] = ()
+) -> Composition:
+    """A video gives each object's name and colour, which otherwise follow from its position."""
     objects, predicates, note = _contents(graph)
     # Objects that are left out count too, so that the numbers are those of the graph line.
-    names = shortened_names([vocabulary.objects[label - 1] for label in graph.labels])
+    names = shortened_names([vocabulary.objects[label - 1] for label in graph.labels], names=names)
     labels = [fonts.label([names[index]]) for index in objects]
     sizes = [label.size for label in labels]
-    colours = [COLOURS[index % len(COLOURS)] for index in range(len(objects))]
+    numbers = [colour_numbers[index] for index in objects] if colour_numbers else range(len(objects))
+    colours = [COLOURS[number % len(COLOURS)] for number in numbers]
 
     photo_size, frames = fitted(graph.boxes, graph.size, PHOTO_LIMITS)
     frames = frames[objects]
@@ -161,9 +165,11 @@ def _contents(graph: SceneGraph) -> tuple[list[int], dict[tuple[int, int], list[
     return objects, predicates, note
 
 
-def shortened_names(labels: list[str], shorten: Callable[[str], str] = fonts.shorten) -> list[str]:
+def shortened_names(
+    labels: list[str], shorten: Callable[[str], str] = fonts.shorten, names: Sequence[str] = ()
+) -> list[str]:
     """The names of a graph's objects. A long one loses the end of its label, and keeps its number."""
-    names = object_names(labels)
+    names = names or object_names(labels)
     return [shorten(label) + name.removeprefix(label) for label, name in zip(labels, names, strict=True)]
 
 
@@ -182,7 +188,7 @@ def leader(tag: Rectangle, frame: Int[np.ndarray, " 4"]) -> Float[np.ndarray, "2
     return np.array([on_tag[nearest], on_sides[nearest]])
 
 
-def _paint(composition: Composition, photo: Photo | None) -> Image.Image:
+def paint(composition: Composition, photo: Photo | None) -> Image.Image:
     width, height = composition.size
     large = Image.new("RGB", (width * OVERSAMPLING, height * OVERSAMPLING), PAPER)
     backdrop = _backdrop(photo, composition.photo_size)

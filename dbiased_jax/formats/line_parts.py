@@ -21,9 +21,14 @@ def names_of(line: Fields) -> list[str]:
     return object_names([entry["label"] for entry in line["objects"]])
 
 
+def is_of_video(line: Fields) -> bool:
+    """Whether it is one of our own lines for a frame, and not a user's line with fields of the same names."""
+    return "ended" in line and "frame" in line and all("since" in each for each in line["relations"])
+
+
 def title(line: Fields, shown: Callable[[str], str] = str) -> str:
     """The image's id, and its place in a video. `shown` is applied to each text of the user's."""
-    parts = [shown(str(line["id"]))]
+    parts = [shown(str(line["video"] if is_of_video(line) and "video" in line else line["id"]))]
     if (frame := line.get("frame")) is not None:
         parts.append(f"frame {shown(str(frame))}")
     if (time := line.get("time")) is not None:

@@ -35,10 +35,6 @@ class Job(NamedTuple):
     photo: Path | None
 
 
-# Python's own table of media types lacks these, unless the system adds them.
-_MORE_VIDEOS = (".flv", ".m2ts", ".m4v", ".mkv", ".mts", ".ogv", ".wmv")
-
-
 class InputFiles:
     """Lists and checks all inputs at once, so that a bad line is found before any slow work."""
 
@@ -140,13 +136,7 @@ def _photo_job(photo: Path, name: Path) -> Job:
 
 
 def _refuse_other_media(path: Path) -> None:
-    kind = (mimetypes.guess_type(path.name)[0] or "").partition("/")[0]
-    if kind == "video" or path.suffix.lower() in _MORE_VIDEOS:
-        raise InputError(
-            f"{path} is a video, and only photos are read. Save its frames in a folder, "
-            "for example with `ffmpeg -i VIDEO -vf fps=1 FOLDER/%05d.jpg`, and give that folder."
-        )
-    if kind == "image":
+    if (mimetypes.guess_type(path.name)[0] or "").startswith("image/"):
         raise InputError(f"{path} is a picture in a format that is not read. Save it as JPEG or PNG.")
 
 

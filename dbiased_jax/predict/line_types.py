@@ -22,6 +22,21 @@ class GraphRelation(TypedDict):
     object: int
     score: float
     embedding: NotRequired[np.ndarray]
+    since: NotRequired[float]
+    """In a video, the time from which all frames have listed it."""
+
+
+class TrackName(TypedDict):
+    name: str
+    track: int
+
+
+class EndedRelation(TypedDict):
+    subject: TrackName
+    predicate: str
+    object: TrackName
+    since: float
+    until: float
 
 
 class GraphLine(TypedDict):
@@ -36,3 +51,8 @@ class GraphLine(TypedDict):
     ignore_exif: NotRequired[bool]
     cut: NotRequired[bool]
     """The graph was shortened for reading, so it cannot be scored."""
+    video: NotRequired[str]
+    frame: NotRequired[int]
+    time: NotRequired[float]
+    ended: NotRequired[list[EndedRelation]]
+    """In a video, the relations of the line before that this one lacks."""

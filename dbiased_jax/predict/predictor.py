@@ -96,7 +96,7 @@ class Predictor:
         self.finder = RegionFinder(model, self._detector, min_score)
         self.on_new_label = self._model.label_id if model.lexicon else None
         """Takes a given box's label where the vocabulary lacks it."""
-        self._reader = Reader(self.vocabulary) if model.lexicon else None
+        self.reader = Reader(self.vocabulary) if model.lexicon else None
         self._decoding = Decoding.of(self.run, balance)
         self._reading = Decoding.for_reading(
             self.run, self.run.reading_balance if balance is None else balance
@@ -228,9 +228,15 @@ class Predictor:
         refuse_fractions([given], "objects")
         return self.request(given, objects is not None, _pixels(photo, given.ignore_exif), full)
 
-    def _line(
-        self, request: Request, scores: PairScores, selection: Selection, embedder: Placed | None
-    ) -> GraphLine:
+    def pair_scores(
+        self, pixels: photos.Photo, selection: Selection, full: bool
+    ) -> tuple[SceneGraph, PairScores]:
+        """A frame's detections, and the scores from which `selection` would choose its graph."""
+        request, placed = self._read(pixels, "frame", full), self._model.placed()
+        [(_, scores)] = placed.engine.score(placed.variables, [(None, request.regions)])
+        return request.source, self._decoded(request, scores, selection)
+
+    def _decoded(self, request: Request, scores: PairScores, selection: Selection) -> PairScores:
         source = request.source
         decoding = self._reading if selection.for_reading else self._decoding
         decoding = decoding if request.is_given else decoding.for_detections()
@@ -242,7 +248,13 @@ class Predictor:
             )
         if selection.for_reading and not request.is_given:
             scores = self.finder.tempered(scores, request.regions)
-        graph, rows = selection.graph(source, scores, self._reader), np.arange(len(scores.labels))
+        return scores
+
+    def _line(
+        self, request: Request, scores: PairScores, selection: Selection, embedder: Placed | None
+    ) -> GraphLine:
+        source, scores = request.source, self._decoded(request, scores, selection)
+        graph, rows = selection.graph(source, scores, self.reader), np.arange(len(scores.labels))
         if not request.is_given:
             graph, rows = drop_weak_objects(graph, self.finder.min_score)
         if request.drawing:

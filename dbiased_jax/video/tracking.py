@@ -1,0 +1,120 @@
+"""Follows the objects of one scene from frame to frame, with Norfair's Kalman filters and matching."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from dbiased_jax.core import boxes
+from dbiased_jax.core.resizing import Size
+from dbiased_jax.metrics.ranking import PairScores
+from dbiased_jax.video import libraries
+
+AVERAGING_SECONDS = 1.5
+"""In this time, the weight of a frame's scores falls to 1 / e."""
+_BRIDGED_SECONDS, _REMEMBERED_SECONDS = 0.9, 2.0
+"""An object that the detector misses stays in the graph for the first, and keeps its track for the second."""
+_LEAST_IOU, _OTHER_LABEL_COST = 0.2, 0.35
+_LEAST_IN_VIEW = 0.5
+_REPEAT_IOU = 0.5
+_RENAMING_LEAD = 4.0
+_ENDLESS = 10**9
+
+
+@dataclasses.dataclass(eq=False)
+class Track:
+    label: int
+    box: Float[np.ndarray, " 4"]
+    score: float = 0.0
+    """The average over the frames that showed it."""
+    weight: float = 0.0
+    seen_at: float = 0.0
+    is_present: bool = True
+    votes: dict[int, float] = dataclasses.field(default_factory=dict)
+    identity: tuple[int, str] | None = None
+    """Its number and name, from the first graph that lists it."""
+
+    def fade(self, share: float) -> None:
+        self.weight *= share
+        self.votes = {label: vote * share for label, vote in self.votes.items()}
+
+    def observe(self, label: int, score: float, time: float) -> None:
+        self.weight, self.seen_at = self.weight + 1, time
+        self.score += (score - self.score) / self.weight
+        self.votes[label] = self.votes.get(label, 0) + score
+        likeliest = max(self.votes, key=self.votes.__getitem__)
+        # A name never changes. Something that has clearly been misnamed comes back as a new object.
+        if self.votes[likeliest] > self.votes[self.label] * (_RENAMING_LEAD if self.identity else 1):
+            self.label, self.identity = likeliest, None
+
+
+class Tracker:
+    def __init__(self, size: Size, mixes_labels: bool) -> None:
+        """`mixes_labels` lets a track go on under another label. It must not if a box comes under several."""
+        self._size, self._mixes_labels, self._norfair = size, mixes_labels, libraries.load("norfair")
+        # Norfair ends a track after a count of frames. Frames need not come evenly, so we go by the time.
+        self._tracker = self._norfair.Tracker(
+            "iou",
+            1 - _LEAST_IOU,
+            hit_counter_max=_ENDLESS,
+            initialization_delay=0,
+            past_detections_length=0,
+            filter_factory=self._norfair.OptimizedKalmanFilterFactory(Q=1.0),
+        )
+        self._tracker.distance_function = self
+        self._tracks: dict[Any, Track] = {}
+        self._offset, self._time = np.zeros(2), -math.inf
+
+    @property
+    def tracks(self) -> list[Track]:
+        """Oldest first."""
+        return list(self._tracks.values())
+
+    def update(self, found: PairScores, shift: Float[np.ndarray, " 2"], time: float) -> list[Track]:
+        """Gives the track of each object. `shift` is the movement of the whole picture."""
+        self._offset = self._offset + shift
+        for track in self.tracks:
+            track.box = track.box + np.tile(shift, 2)
+            track.fade(math.exp((self._time - time) / AVERAGING_SECONDS))
+        detections = [
+            self._norfair.Detection(box.reshape(2, 2).astype(float), data=(time, row, int(label)))
+            for row, (box, label) in enumerate(zip(found.boxes, found.labels, strict=True))
+        ]
+        camera = self._norfair.camera_motion.TranslationTransformation(self._offset)
+        seen, kept = {}, {}
+        for followed in self._tracker.update(detections, _ENDLESS, camera):
+            seen_at, row, label = followed.last_detection.data
+            if seen_at == time:
+                seen[row] = kept[followed] = self._tracks.get(followed) or Track(label, found.boxes[row])
+                seen[row].box, seen[row].is_present = found.boxes[row], True
+                seen[row].observe(label, float(found.object_scores[row]), time)
+            elif time - seen_at < _REMEMBERED_SECONDS:
+                kept[followed] = self._tracks[followed]
+        self._tracks, self._tracker.tracked_objects, self._time = kept, list(kept), time
+        for followed, track in kept.items():
+            if track.seen_at < time:
+                track.is_present = self._is_overlooked(track, followed.estimate.ravel(), found)
+        return [seen[row] for row in range(len(detections))]
+
+    def get_distances(self, objects: Sequence[Any], candidates: Sequence[Any]) -> np.ndarray:
+        """What Norfair matches by, with a row for each detection and a column for each track."""
+        tracks = [self._tracks[each] for each in objects]
+        found = np.reshape([each.points for each in candidates], (-1, 1, 4))
+        # Something that stops or turns is nearer to its last place than to the expected one.
+        places = [each.estimate for each in objects], [track.box for track in tracks]
+        overlaps = np.maximum(*(boxes.iou(found, np.reshape(each, (1, -1, 4))) for each in places))
+        differ = np.array([[each.data[2]] for each in candidates]) != [track.label for track in tracks]
+        return 1 - overlaps + differ * (_OTHER_LABEL_COST if self._mixes_labels else 1)
+
+    def _is_overlooked(self, track: Track, expected: Float[np.ndarray, " 4"], found: PairScores) -> bool:
+        """Whether an object that this frame lacks is likely to be there still."""
+        if self._time - track.seen_at > _BRIDGED_SECONDS:
+            return False
+        if (expected[2:] > expected[:2]).all():
+            track.box = expected
+        in_view = boxes.area(boxes.clip(track.box, *self._size)) / boxes.area(track.box)
+        overlaps = boxes.iou(track.box[None], found.boxes[found.labels == track.label])
+        return bool(in_view >= _LEAST_IN_VIEW and not (overlaps >= _REPEAT_IOU).any())
