@@ -46,10 +46,7 @@ def _why_no_text(path: Path, error: UnicodeDecodeError) -> str:
     if kind == "image":
         return "a photo of a kind that is not read. For `dbiased predict`, save it as JPEG or PNG."
     if kind == "video":
-        return (
-            "a video, which is not read. For `dbiased predict`, save its frames as photos: "
-            "`ffmpeg -i VIDEO FOLDER/%06d.jpg`."
-        )
+        return "a video. Only `dbiased predict` reads those."
     return (
         f"not UTF-8 text (byte {error.object[error.start]:#04x}). "
         f"Unpack it if it is an archive, or save it as UTF-8 if it is text. {OTHER_FORMATS}"

@@ -10,7 +10,7 @@ Grey = Float[np.ndarray, "side side"]
 
 _SIDE = 128
 _WINDOW = np.outer(np.hanning(_SIDE), np.hanning(_SIDE))
-_LEAST_LIKENESS, _MOST_NEW_COLOUR = 0.6, 0.25
+_LEAST_LIKENESS, _MOST_NEW_COLOUR = 0.6, 0.15
 
 
 class Camera:
