@@ -33,9 +33,11 @@ def are_asked_for(arguments: argparse.Namespace) -> bool:
         )
     if len(set(clips)) < len(clips):
         raise InputError(f"the clip {max(clips, key=clips.count)} is given twice. Name each input once.")
-    for option in ("photos", "features"):
+    for option in ("photos", "features", "class_names", "yolo_columns", "image_size"):
         if getattr(arguments, option):
-            raise InputError(f"--{option} is for graph lines, and {clips[0]} is a video. Leave it out.")
+            raise InputError(
+                f"--{option.replace('_', '-')} is for given boxes, and {clips[0]} is a video. Leave it out."
+            )
     if arguments.to == "label-studio":
         raise InputError("Label Studio's tasks need photos. Save the clip's frames, and predict for those.")
     return True

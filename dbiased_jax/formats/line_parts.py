@@ -14,7 +14,7 @@ Attributes = dict[str, bool | int | float | str]
 
 
 def names_of(line: Fields) -> list[str]:
-    """The line's own names if they tell all its objects apart, and else those that a drawing gives."""
+    """The line's own names if they tell all its objects apart, and else numbered labels."""
     names = [entry.get("name") for entry in line["objects"]]
     if all(name and isinstance(name, str) for name in names) and len(set(names)) == len(names):
         return names
@@ -23,7 +23,9 @@ def names_of(line: Fields) -> list[str]:
 
 def is_of_video(line: Fields) -> bool:
     """Whether it is one of our own lines for a frame, and not a user's line with fields of the same names."""
-    return "ended" in line and "frame" in line and all("since" in each for each in line["relations"])
+    if not isinstance(ended := line.get("ended"), list) or "time" not in line:
+        return False
+    return all(isinstance(each, Mapping) and "since" in each for each in [*ended, *line["relations"]])
 
 
 def title(line: Fields, shown: Callable[[str], str] = str) -> str:

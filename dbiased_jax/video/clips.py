@@ -125,7 +125,7 @@ def _open(path: Path) -> Iterator[Any]:
             stream = best if (best := container.streams.best("video")) in streams else streams[0]
             if stream.codec_context is None:
                 raise InputError(f"{path} has a codec that FFmpeg cannot decode. Save it as H.264.")
-            if stream.width * stream.height > MAX_PIXELS:
+            if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:
                 raise InputError(f"{path} has frames of more than {MAX_PIXELS:,} pixels. Shrink it first.")
             stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
             yield stream

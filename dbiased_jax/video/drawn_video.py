@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
 
@@ -13,12 +13,10 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import SceneGraph, Vocabulary
 from dbiased_jax.drawing import picture
 from dbiased_jax.files import atomic
-from dbiased_jax.formats.line_parts import Fields
 from dbiased_jax.video import clips, libraries
 from dbiased_jax.video.clips import Frame
 
-Draw = Callable[[Frame, SceneGraph, Sequence[Fields]], None]
-"""Takes a frame, its graph, and the objects of its line."""
+Draw = Callable[[Frame, SceneGraph], None]
 
 _CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
 _GRAPH_WIDTH, _LEAST_HEIGHT = 560, 560
@@ -47,19 +45,20 @@ def open_drawing(path: Path, vocabulary: Vocabulary, fps: float) -> Iterator[Dra
         rate = Fraction(max(round(fps * 1000), 1), 1000)
         # Without frames held back, the encoder needs no more memory for a long clip than for a short one.
         stream = container.add_stream("libx264", rate, {"preset": "veryfast", "tune": "zerolatency"})
-        stream.codec_context.time_base = _TICK
+        encoder = stream.codec_context
+        encoder.time_base = _TICK
 
-        def draw(frame: Frame, graph: SceneGraph, objects: Sequence[Fields]) -> None:
-            composition = _composition(graph, vocabulary, objects)
+        def draw(frame: Frame, graph: SceneGraph) -> None:
+            composition = _composition(graph, vocabulary)
             if not times:
                 width, height = (side + 2 * picture.MARGIN for side in composition.photo_size)
                 # H.264 needs even sides.
-                stream.width, stream.height = (
+                encoder.width, encoder.height = (
                     width // 2 * 2 + _GRAPH_WIDTH,
                     max(height // 2 * 2, _LEAST_HEIGHT),
                 )
             image = _on_canvas(
-                picture.paint(composition, frame.pixels), composition, stream.width, stream.height
+                picture.paint(composition, frame.pixels), composition, encoder.width, encoder.height
             )
             times[:] = (
                 (times[0], max(frame.time, times[1] + 2 * _TICK)) if times else (frame.time, frame.time)
@@ -81,13 +80,13 @@ def open_drawing(path: Path, vocabulary: Vocabulary, fps: float) -> Iterator[Dra
         raise stop
 
 
-def _composition(graph: SceneGraph, vocabulary: Vocabulary, objects: Sequence[Fields]) -> picture.Composition:
+def _composition(graph: SceneGraph, vocabulary: Vocabulary) -> picture.Composition:
     if len(graph.labels) <= picture.MAX_OBJECTS and len(graph.relations) <= picture.MAX_RELATIONS:
         # The layout follows the ranking, and must hold still while only the scores change.
         relations = np.unique(graph.relations, axis=0)
         graph = dataclasses.replace(graph, relations=relations, object_scores=None, relation_scores=None)
-    names, tracks = ([entry[key] for entry in objects] for key in ("name", "track"))
-    return picture.compose(graph, vocabulary, names, [track - 1 for track in tracks])
+    assert graph.own is not None
+    return picture.compose(graph, vocabulary, [each["track"] - 1 for each in graph.own.objects])
 
 
 def _on_canvas(

@@ -6,17 +6,18 @@ import itertools
 import math
 import numbers
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import cast
 
-from dbiased_jax import photos
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.files.input_guard import refuse_inputs
 from dbiased_jax.files.local_paths import local_path
+from dbiased_jax.predict import given_images
+from dbiased_jax.predict.given_images import PhotoLike, photo_id
 from dbiased_jax.predict.graph_selection import Selection
 from dbiased_jax.predict.line_types import GraphLine
-from dbiased_jax.predict.predictor import PathLike, PhotoLike, Predictor, photo_id
+from dbiased_jax.predict.predictor import PathLike, Predictor
 from dbiased_jax.video import clips, libraries
 from dbiased_jax.video.clips import DEFAULT_FPS, Clip, Frame
 from dbiased_jax.video.timeline import Timeline
@@ -50,7 +51,7 @@ def predict_video(
     if isinstance(video, str | os.PathLike):
         clip = Clip(local_path(video, "video"))
         frames, name, files, fps = clip.frames(fps), photo_id(clip.path), [clip.path], min(fps, clip.rate)
-    elif isinstance(video, Iterable) and not isinstance(video, bytes | Mapping) and _ndim(video) == 4:
+    elif isinstance(video, Iterable) and not given_images.is_one(video):
         frames, name, files = _timed(video, fps), None, []
     else:
         raise InputError(
@@ -86,12 +87,8 @@ def _lines(
             source = dataclasses.replace(source, id=f"{name}#{frame.number}" if name else str(frame.number))
             graph, line = timeline.add(frame, source, found)
             if drawing:
-                draw(frame, graph, line["objects"])
+                draw(frame, graph)
             yield cast(GraphLine, {"id": line["id"], "video": name} | line if name else line)
-
-
-def _ndim(video: object) -> int:
-    return getattr(video, "ndim", 4)
 
 
 def _timed(frames: Frames, fps: float) -> Iterator[Frame]:
@@ -103,7 +100,7 @@ def _timed(frames: Frames, fps: float) -> Iterator[Frame]:
                 f"frame {number}: its time is {time!r:.40}. Give (seconds, photo), with times that increase."
             )
         last = float(time)
-        if isinstance(photo, str | os.PathLike):
-            yield Frame(number, last, photos.load(local_path(photo, "frame")))
-        else:
-            yield Frame(number, last, photos.from_memory(photo))
+        line = given_images.as_line({"photo": photo}, f"frame {number}", None, needs_labels=False)
+        if line["objects"] is not None or (pixels := given_images.pixels(line["photo"], False)) is None:
+            raise InputError(f"frame {number} is no photo. Give its pixels, a PIL image, or its file.")
+        yield Frame(number, last, pixels)

@@ -52,7 +52,10 @@ class Scene:
         self._averages.update(self._tracker.tracks, seen, found, time)
         tracks, scores = self._averages.scores(self._size)
         leads = np.array([_LISTED_OBJECT_LEAD if each in self._listed_tracks else 1 for each in tracks])
-        favoured = np.minimum(scores.object_scores * leads, 1).astype(np.float32)
+        # A score of 1 marks an object that the user has given.
+        favoured = (
+            (scores.object_scores * leads).clip(max=np.maximum(scores.object_scores, 0.99)).astype(np.float32)
+        )
         if self._selection.for_reading:
             graph = self._steady(source, tracks, scores, favoured, time)
         else:

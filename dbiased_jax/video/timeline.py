@@ -1,12 +1,13 @@
 """Turns the frames' scores into graph lines that keep their names, and say when relations begin and end."""
 
 import collections
+import dataclasses
 import itertools
 from typing import Any
 
 import numpy as np
 
-from dbiased_jax.core.graphs import SceneGraph, Vocabulary
+from dbiased_jax.core.graphs import OwnFields, SceneGraph, Vocabulary
 from dbiased_jax.formats import graph_lines
 from dbiased_jax.metrics.ranking import PairScores
 from dbiased_jax.predict.graph_selection import Selection
@@ -36,10 +37,12 @@ class Timeline:
             self._scene, shift = Scene(source, found, self._selection, self._reader), np.zeros(2)
         graph, tracks = self._scene.graph(source, found, shift, frame.time, self._min_score)
         time, identities = round(frame.time, 3), [self._identity(track) for track in tracks]
-        line = {"id": graph.id, "frame": frame.number, "time": time}
+        own = OwnFields(
+            {"frame": frame.number, "time": time},
+            [{"name": name, "track": number} for number, name in identities],
+        )
+        graph = dataclasses.replace(graph, own=own)
         record = graph_lines.to_record(graph, self._vocabulary)
-        for entry, (number, name) in zip(record["objects"], identities, strict=True):
-            entry.update(name=name, track=number)
         earlier, self._since = self._since, {}
         for relation in record["relations"]:
             triplet = identities[relation["subject"]], relation["predicate"], identities[relation["object"]]
@@ -54,7 +57,7 @@ class Timeline:
             }
             for (subject, predicate, object_), since in earlier.items()
         ]
-        return graph, line | record
+        return graph, record
 
     def _identity(self, track: Track) -> Identity:
         """Even a lone object gets a number in its name, as another of its kind may come."""

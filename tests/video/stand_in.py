@@ -49,7 +49,8 @@ def walk(count):
 def write_clip(path, frames, codec="libx264", prepare=lambda stream: None, **options):
     """At 25 frames a second."""
     with path.open("wb") as file, av.open(file, "w", options=options) as container:
-        stream = container.add_stream(codec, 25, width=SIZE[0], height=SIZE[1])
+        quickly = {"libvpx": {"deadline": "realtime"}, "libx264": {"preset": "veryfast"}}.get(codec, {})
+        stream = container.add_stream(codec, 25, quickly | {"threads": "1"}, width=SIZE[0], height=SIZE[1])
         prepare(stream)
         for pixels in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))

@@ -7,7 +7,6 @@ import socket
 import sys
 from pathlib import Path
 
-import av
 import networkx
 import numpy as np
 import pytest
@@ -48,7 +47,7 @@ def test_each_frame_is_answered_before_the_next_is_read(predictor, full):
         ([painted()], {"fps": 0}, "above 0"),
         ([(1, painted()), (1, painted())], {}, "frame 1: .* times that increase"),
         ([(True, painted())], {}, "frame 0: its time is True"),
-        ([None], {}, "must be uint8"),
+        ([None], {}, "frame 0 is no photo"),
         ([painted()], {"draw": "a.png"}, "ends in .mp4"),
     ],
 )
