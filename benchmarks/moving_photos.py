@@ -16,7 +16,7 @@ _LONG_SIDE, _CLOSE_UP, _GRAIN, _QUALITY = 640, 0.8, 3, "28"
 
 
 def window(photo_name: str, frame: int) -> Float[np.ndarray, " 4"]:
-    """What a frame shows, in fractions of the photo: a close pan to the far corner, then a zoom out to all."""
+    """What a frame shows, in fractions of the photo: a close pan to the far corner, then a zoom out."""
     corner = np.array(divmod(zlib.crc32(photo_name.encode()) % 4, 2))
     pan, zoom = np.clip(2 * frame / (FRAMES - 1) - np.arange(2), 0, 1)
     side = _CLOSE_UP + (1 - _CLOSE_UP) * zoom

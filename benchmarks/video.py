@@ -1,7 +1,7 @@
-"""How steady graphs of video are: `python -m benchmarks.video PHOTOS TRUTH.jsonl`. docs/video.md has the method.
+"""How steady graphs of video are: `python -m benchmarks.video PHOTOS TRUTH.jsonl`.
 
 Frames that are predicted one by one have no tracks. So that both ways are judged alike, objects are told
-apart by their label and their true place in the photo, and never by our tracks.
+apart by their label and their true place in the photo, and never by our tracks. See docs/video.md.
 """
 
 import argparse
@@ -121,7 +121,9 @@ def recall(truth: GraphSet, last_lines: dict[str, Line], vocabulary: Vocabulary)
     for graph in truth.graphs:
         if line := last_lines.get(graph.id):
             found = graph_lines.from_record(line | {"cut": False}, names)
-            scaled = boxes.scale(found.boxes, *np.divide(line["photo_size"], found.size).tolist())
+            scaled = boxes.scale(
+                found.boxes, *np.divide(line["photo_size"], (line["width"], line["height"])).tolist()
+            )
             scorer.add(graph, dataclasses.replace(found, boxes=scaled, size=graph.size))
     metrics = scorer.result().metrics
     return {key: round(metrics[key], 1) for key in ("R@20", "R@100")}

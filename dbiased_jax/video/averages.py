@@ -22,7 +22,7 @@ class PairAverages:
         """By subject and object: the long average, and the recent one."""
 
     def update(self, tracks: list[Track], seen: list[Track], found: PairScores, time: float) -> None:
-        """`tracks` lists those that go on in their old order, and then the new. `seen` are those of `found`."""
+        """`tracks` has the old ones in their order, and then the new. `seen` are those of `found`."""
         if tracks != self._tracks:
             rows = {track: row for row, track in enumerate(self._tracks)}
             kept = np.array([rows[track] for track in tracks if track in rows], int)

@@ -53,4 +53,4 @@ def _likeness(before: Grey, after: Grey, step: Int[np.ndarray, " 2"]) -> float:
         return part - part.mean()
 
     old, new = shared(before, *(-step).tolist()), shared(after, *step.tolist())
-    return float((old * new).sum() / max(np.linalg.norm(old) * np.linalg.norm(new), 1e-9))
+    return float((old * new).sum() / max(np.sqrt((old**2).sum() * (new**2).sum()), 1e-9))

@@ -41,9 +41,9 @@ def predict_video(
         video: A clip's file, or any iterable of frames. A frame is a photo as a `Predictor` takes it,
             or a pair of its time in seconds and the photo.
         predictor: By default, one with the bundled model.
-        fps: How many frames a second to take from a clip. Frames without times are taken to come at this rate.
+        fps: How many frames a second to take from a clip. Frames without times come at this rate.
         full: As for a `Predictor`, and so are `top_k` and `threshold`.
-        draw: Where to write a video of the boxes and the graph. It appears when the iteration ends or is closed.
+        draw: Where to write a video of the boxes and the graph. It appears at the end, or on `close`.
     """
     clips.check_fps(fps)
     libraries.load("norfair")

@@ -18,6 +18,7 @@ AVERAGING_SECONDS = 1.5
 _BRIDGED_SECONDS, _REMEMBERED_SECONDS = 0.9, 2.0
 """An object that the detector misses stays in the graph for the first, and keeps its track for the second."""
 _LEAST_IOU, _OTHER_LABEL_COST = 0.2, 0.35
+_GROWTH, _NEARNESS_WORTH = 1.0, 0.55
 _LEAST_IN_VIEW = 0.5
 _REPEAT_IOU = 0.5
 _RENAMING_LEAD = 4.0
@@ -106,6 +107,10 @@ class Tracker:
         # Something that stops or turns is nearer to its last place than to the expected one.
         places = [each.estimate for each in objects], [track.box for track in tracks]
         overlaps = np.maximum(*(boxes.iou(found, np.reshape(each, (1, -1, 4))) for each in places))
+        # Something small may move by more than its own size. It then overlaps only once both boxes are grown.
+        nearness = boxes.iou(_grown(found), _grown(np.reshape(places[0], (1, -1, 4))))
+        was_just_seen = np.array([track.seen_at == self._time for track in tracks], bool)
+        overlaps = np.maximum(overlaps, _NEARNESS_WORTH * nearness * was_just_seen)
         differ = np.array([[each.data[2]] for each in candidates]) != [track.label for track in tracks]
         return 1 - overlaps + differ * (_OTHER_LABEL_COST if self._mixes_labels else 1)
 
@@ -118,3 +123,8 @@ class Tracker:
         in_view = boxes.area(boxes.clip(track.box, *self._size)) / boxes.area(track.box)
         overlaps = boxes.iou(track.box[None], found.boxes[found.labels == track.label])
         return bool(in_view >= _LEAST_IN_VIEW and not (overlaps >= _REPEAT_IOU).any())
+
+
+def _grown(corners: Float[np.ndarray, "*batch 4"]) -> Float[np.ndarray, "*batch 4"]:
+    margins = _GROWTH * boxes.sizes(corners)
+    return corners + np.concatenate([-margins, margins], axis=-1)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from safetensors.numpy import load_file
 
-from dbiased_jax import InputError, Predictor, Vocabulary
+from dbiased_jax import InputError, Predictor, Vocabulary, predict_video
 from dbiased_jax.core import boxes
 from dbiased_jax.datasets.store import PreparedSet
 from dbiased_jax.detectors.class_mapping import map_classes
@@ -167,7 +167,9 @@ def test_one_prepared_set_serves_each_task_and_only_its_detector_predicts(
     predictor, photo = Predictor(tmp_path, detector=checkpoint), labelled / "test.png"
     objects = read_lines(labelled / "labels.jsonl")[0]["objects"]
     if task == "sgdet":
-        assert len(predictor(photo, threshold=0, top_k=5)["relations"]) == 5
+        assert len((graph := predictor(photo, threshold=0, top_k=5))["relations"]) == 5
+        frames = predict_video([photo] * 3, predictor, threshold=0, top_k=5)
+        assert list(map(triplets, frames)) == [triplets(graph)] * 3
         assert len(predictor(photo, objects, size=(842, 602), full=True)["relations"]) == 2
     else:
         graph = predictor(photo, objects, size=(842, 602), threshold=0)

@@ -59,12 +59,14 @@ def test_wide_pixels_are_made_square(tmp_path):
 def test_a_truncated_clip_gives_its_frames_and_then_the_fault(tmp_path, name, codec):
     options = {"movflags": "faststart"} if name in ("a.mp4", "a.MOV") else {}
     path = tmp_path / name
-    with av.open(write_clip(tmp_path / f"whole-{name}", walk(100), codec)) as whole:
-        with av.open(path, "w", options=options) as copy:
-            stream = copy.add_stream_from_template(whole.streams.video[0])
-            for packet in filter(lambda packet: packet.size, whole.demux()):
-                packet.stream = stream
-                copy.mux(packet)
+    with (
+        av.open(write_clip(tmp_path / f"whole-{name}", walk(100), codec)) as whole,
+        av.open(path, "w", options=options) as copy,
+    ):
+        stream = copy.add_stream_from_template(whole.streams.video[0])
+        for packet in filter(lambda packet: packet.size, whole.demux()):
+            packet.stream = stream
+            copy.mux(packet)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 7 // 10])
     frames = []
     with pytest.raises(DamagedClip, match=rf"{name} is cut short: it ends at .* of the 4\.\d s"):

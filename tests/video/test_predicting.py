@@ -23,6 +23,11 @@ from tests.video import stand_in
 from tests.video.stand_in import painted, walk, write_clip
 
 
+@pytest.fixture
+def loaded_once(predictor, monkeypatch):
+    monkeypatch.setattr("dbiased_jax.predict.predictor.Predictor", lambda *_, **__: predictor)
+
+
 def names(line):
     return {each["name"]: each["track"] for each in line["objects"]}
 
@@ -67,6 +72,7 @@ def test_an_address_is_refused_without_a_connection(predictor, capsys):
             server.accept()
 
 
+@pytest.mark.usefixtures("loaded_once")
 def test_the_command_keeps_what_a_truncated_clip_has_and_goes_on(clip, tmp_path, capsys):
     whole = write_clip(tmp_path / "short.mkv", walk(50)).read_bytes()
     (tmp_path / "short.mkv").write_bytes(whole[: len(whole) * 3 // 4])
@@ -83,6 +89,7 @@ def test_the_command_keeps_what_a_truncated_clip_has_and_goes_on(clip, tmp_path,
     assert len(read_lines(tmp_path / "again.jsonl")) == len(lines)
 
 
+@pytest.mark.usefixtures("loaded_once")
 def test_text_tells_only_of_changes_and_graphml_of_all_frames(tmp_path, capsys):
     path = write_clip(tmp_path / "a.mp4", [painted()] * 25 + [painted(hat=None)] * 50)
     assert command("predict", path, "--to", "text") == 0
@@ -122,8 +129,8 @@ def test_a_drawn_object_keeps_its_colour_and_a_stopped_camera_its_video(predicto
         ("a.jpg --fps 2", "is for video"),
     ],
 )
-def test_refusals_lose_nothing(clip, predictor, tmp_path, monkeypatch, capsys, words, fault):
-    monkeypatch.setattr("dbiased_jax.predict.predictor.Predictor", lambda *_, **__: predictor)
+@pytest.mark.usefixtures("loaded_once")
+def test_refusals_lose_nothing(clip, tmp_path, monkeypatch, capsys, words, fault):
     monkeypatch.chdir(tmp_path)
     paths = {Path(shutil.copy(clip, name)) for name in ("walk.mp4", "mine.mp4")}
     assert command("predict", *words.split()) == 1

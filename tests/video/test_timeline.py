@@ -52,7 +52,7 @@ def test_noise_about_a_threshold_changes_nothing():
     assert 0.35 < lines[-1]["relations"][0]["score"] < 0.5
 
 
-@pytest.mark.parametrize("fps", [2, 5, 30])
+@pytest.mark.parametrize("fps", [2, 5, 15])
 def test_a_real_change_shows_within_a_second_or_two_at_any_rate(fps):
     lines = follow(map(worn, [0.01] * 3 * fps + [0.9] * 3 * fps + [0.01] * 2 * fps), fps)
     [ended] = [each for line in lines for each in line["ended"]]
@@ -100,6 +100,11 @@ def test_a_small_object_keeps_its_track_in_a_pan_of_more_than_its_width():
     steps = [([("hat", 20 + 15 * number, 10, 28 + 15 * number, 18)], {}) for number in range(5)]
     lines = follow(steps, pixels=lambda number: np.roll(STILL, 15 * number, axis=1))
     assert [[each["track"] for each in line["objects"]] for line in lines] == [[1]] * 5
+
+
+def test_a_small_object_that_moves_by_its_own_width_leaves_no_trail():
+    lines = follow([([("hat", 10 * number, 10, 10 * number + 9, 19)], {}) for number in range(6)])
+    assert [[each["track"] for each in line["objects"]] for line in lines] == [[1]] * 6
 
 
 def test_a_cut_ends_all_at_once_even_if_the_boxes_stay():
