@@ -16,7 +16,7 @@ from dbiased_jax.video.tracking import Track, Tracker
 
 _LISTED_RELATION_LEAD, _LISTED_OBJECT_LEAD = 3.0, 1.5
 """What is in the graph already competes with its score multiplied by this."""
-_WAITING_SECONDS = 0.15
+_WAITING_SECONDS = 0.3
 """A new relation must deserve its place for so long, except in the first frame of a scene."""
 
 

@@ -17,7 +17,7 @@ AVERAGING_SECONDS = 1.5
 """In this time, the weight of a frame's scores falls to 1 / e."""
 _BRIDGED_SECONDS, _REMEMBERED_SECONDS = 0.9, 2.0
 """An object that the detector misses stays in the graph for the first, and keeps its track for the second."""
-_LEAST_IOU, _OTHER_LABEL_COST = 0.2, 0.35
+_LEAST_IOU, _OTHER_LABEL_COST = 0.2, 0.2
 _GROWTH, _NEARNESS_WORTH = 1.0, 0.55
 _LEAST_IN_VIEW = 0.5
 _REPEAT_IOU = 0.5
