@@ -56,8 +56,12 @@ class Scene:
         favoured = (
             (scores.object_scores * leads).clip(max=np.maximum(scores.object_scores, 0.99)).astype(np.float32)
         )
+        is_first = self._waiting_since is None
         if self._selection.for_reading:
             graph = self._steady(source, tracks, scores, favoured, time)
+            # One sighting may be a slip of the detector's.
+            are_confirmed = (each.seen_at == time and (is_first or each.weight > 1) for each in tracks)
+            favoured *= (leads > 1) | np.fromiter(are_confirmed, bool)
         else:
             graph = self._selection.graph(source, scores)
         graph, rows = drop_weak_objects(dataclasses.replace(graph, object_scores=favoured), min_score)
@@ -92,7 +96,8 @@ class Scene:
         probabilities = scores.probabilities * np.where(mask(self._listed_links), _LISTED_RELATION_LEAD, 1)
         earlier, default = ({}, -np.inf) if self._waiting_since is None else (self._waiting_since, time)
         deserving = _links(choose(probabilities, scores.object_scores), tracks)
-        self._waiting_since = {link: earlier.get(link, default) for link in deserving}
+        in_sight = (link for link in deserving if link.subject.seen_at == link.object.seen_at == time)
+        self._waiting_since = {link: earlier.get(link, default) for link in in_sight}
         ready = {link for link, since in self._waiting_since.items() if time - since >= _WAITING_SECONDS}
         graph = choose(probabilities * mask(ready | self._listed_links), favoured)
 

@@ -20,7 +20,7 @@ _BRIDGED_SECONDS, _REMEMBERED_SECONDS = 0.9, 2.0
 _LEAST_IOU, _OTHER_LABEL_COST = 0.2, 0.2
 _GROWTH, _NEARNESS_WORTH = 1.0, 0.55
 _LEAST_IN_VIEW = 0.5
-_REPEAT_IOU = 0.5
+_REPEAT_IOU, _JITTER_IOU = 0.5, 0.6
 _RENAMING_LEAD = 4.0
 _ENDLESS = 10**9
 
@@ -90,7 +90,7 @@ class Tracker:
             seen_at, row, label = followed.last_detection.data
             if seen_at == time:
                 seen[row] = kept[followed] = self._tracks.get(followed) or Track(label, found.boxes[row])
-                seen[row].box, seen[row].is_present = found.boxes[row], True
+                seen[row].box, seen[row].is_present = _steadied(found.boxes[row], followed.estimate), True
                 seen[row].observe(label, float(found.object_scores[row]), time)
             elif time - seen_at < _REMEMBERED_SECONDS:
                 kept[followed] = self._tracks[followed]
@@ -123,6 +123,11 @@ class Tracker:
         in_view = boxes.area(boxes.clip(track.box, *self._size)) / boxes.area(track.box)
         overlaps = boxes.iou(track.box[None], found.boxes[found.labels == track.label])
         return bool(in_view >= _LEAST_IN_VIEW and not (overlaps >= _REPEAT_IOU).any())
+
+
+def _steadied(box: Float[np.ndarray, " 4"], estimate: Float[np.ndarray, "2 2"]) -> Float[np.ndarray, " 4"]:
+    """The filter's estimate takes out a box's jitter, but would lag behind a sudden move."""
+    return estimate.ravel() if boxes.iou(box, estimate.ravel()) >= _JITTER_IOU else box
 
 
 def _grown(corners: Float[np.ndarray, "*batch 4"]) -> Float[np.ndarray, "*batch 4"]:

@@ -31,6 +31,7 @@ from dbiased_jax.formats import (
 from dbiased_jax.formats.readers import vg150
 from dbiased_jax.predict.predictor import Predictor
 from dbiased_jax.runs import trained_model
+from dbiased_jax.video import clips
 from tests.formats import samples
 from tests.formats.mutations import get
 from tests.formats.samples import FORMAT_OF, line, write_json, write_lines
@@ -62,6 +63,7 @@ def test_the_docs_state_the_limits():
         MAX_BOXES,
         MAX_LISTED_BOXES,
         photos.MAX_PIXELS,
+        clips.MAX_PIXELS,
         MAX_SIDE,
         text_files.MAX_LINE_LENGTH,
         records.MAX_FEATURE_BYTES,

@@ -83,10 +83,17 @@ def test_names_follow_the_objects_and_not_their_order(selection):
 
 def test_a_missed_object_is_bridged_then_remembered_then_forgotten():
     missed = [([LEFT], {})]
-    lines = follow([worn(0.9), *missed * 3, worn(0.9), *missed * 7, worn(0.9), *missed * 11, worn(0.9)])
+    lines = follow(
+        [worn(0.9), *missed * 3, worn(0.9), *missed * 7, worn(0.9), *missed * 11, *[worn(0.9)] * 2]
+    )
     assert all(triplets(line) == WORN for line in lines[:9])
     assert [len(line["objects"]) for line in lines[9:12]] == [1, 1, 1]
     assert [lines[row]["objects"][1]["name"] for row in (12, -1)] == ["hat 1", "hat 2"]
+
+
+def test_a_single_sighting_adds_nothing():
+    lines = follow([([LEFT], {}), worn(0.9), *[([LEFT], {})] * 4])
+    assert [(len(line["objects"]), line["relations"]) for line in lines] == [(1, [])] * 6
 
 
 def test_a_label_outlasts_a_doubt_but_not_a_lasting_correction():
