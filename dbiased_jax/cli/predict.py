@@ -1,4 +1,4 @@
-"""`predict`: photos, folders or graph lines in; graph lines out."""
+"""`predict`: photos, folders, clips or graph lines in; graph lines out."""
 
 import argparse
 import itertools
@@ -9,6 +9,7 @@ from dbiased_jax.cli import detection_options, name_options, output_options, sco
 from dbiased_jax.files.input_guard import refuse_inputs
 from dbiased_jax.predict.graph_selection import READABLE, SCORABLE
 from dbiased_jax.runtime.progress import progress_bar
+from dbiased_jax.video.clips import DEFAULT_FPS
 
 logger = logging.getLogger(__name__)
 
@@ -23,14 +24,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         nargs="+",
         metavar="INPUT",
-        help="photos, folders, graph lines, YOLO text or COCO results",
+        help="photos, folders, clips, graph lines, YOLO text or COCO results",
     )
     parser.add_argument(
         "--workdir", type=Path, metavar="RUN", help="a run or export; default: the bundled model"
     )
     name_options.add_arguments(parser)
     output_options.add_arguments(parser, terminal_form="text")
-    parser.add_argument("--draw", type=Path, metavar="DIR", help="also write a picture of each graph")
+    parser.add_argument(
+        "--draw", type=Path, metavar="DIR", help="also write a picture of each graph, or a video of each clip"
+    )
+    parser.add_argument(
+        "--fps",
+        type=float,
+        metavar="N",
+        help=f"frames to take from each second of a clip; default: {DEFAULT_FPS:g}",
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace existing results")
     score_options.add_balance(parser)
     parser.add_argument("--full", action="store_true", help="graphs for `score`, also with photos or --draw")
@@ -49,10 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dbiased_jax.cli import predict_clips
     from dbiased_jax.predict.detection_files import DetectionFiles
     from dbiased_jax.predict.input_files import InputFiles, listing
     from dbiased_jax.predict.predictor import Predictor
 
+    has_clips = predict_clips.are_asked_for(arguments)
     with output_options.open_writer(arguments) as write:
         predictor = Predictor(
             arguments.workdir,
@@ -62,6 +73,8 @@ def run(arguments: argparse.Namespace) -> int:
             balance=arguments.balance,
             min_score=arguments.min_score,
         )
+        if has_clips:
+            return predict_clips.run(arguments, predictor, write)
         size = arguments.image_size and tuple(arguments.image_size)
         detections = DetectionFiles(predictor, arguments.photos, detection_options.columns(arguments), size)
         inputs = InputFiles(predictor, arguments.inputs, arguments.photos, arguments.features, detections)

@@ -21,9 +21,16 @@ def names_of(line: Fields) -> list[str]:
     return object_names([entry["label"] for entry in line["objects"]])
 
 
+def is_of_video(line: Fields) -> bool:
+    """Whether it is one of our own lines for a frame, and not a user's line with fields of the same names."""
+    if not isinstance(ended := line.get("ended"), list) or "time" not in line:
+        return False
+    return all(isinstance(each, Mapping) and "since" in each for each in [*ended, *line["relations"]])
+
+
 def title(line: Fields, shown: Callable[[str], str] = str) -> str:
     """The image's id, and its place in a video. `shown` is applied to each text of the user's."""
-    parts = [shown(str(line["id"]))]
+    parts = [shown(str(line["video"] if is_of_video(line) and "video" in line else line["id"]))]
     if (frame := line.get("frame")) is not None:
         parts.append(f"frame {shown(str(frame))}")
     if (time := line.get("time")) is not None:
