@@ -18,7 +18,7 @@ _REPEAT_WORTH = 0.6
 """What is left of a triplet's worth, for each triplet of the same three names that is already chosen."""
 # These were fitted to relations on validation photos that a model labelled as true or false.
 _WEIGHT_OF_SMALLER, _WEIGHT_OF_LARGER, _WEIGHT_OF_PREDICATE = 0.75, 0.2, 0.8
-_LEAST_CREDENCE = -1.3, -1.3, -0.8, -0.45
+_LEAST_CREDENCE = -2.3, -1.3, -0.8, -0.45
 """For the first relation of a graph, the second, and so on. A rich photo has no need of doubtful ones."""
 _CANDIDATES_PER_RELATION = 20
 
