@@ -246,6 +246,7 @@ def test_the_readmes_commands_give_the_held_out_figures(reader):
     assert scored["metrics"]["Mean"] == pytest.approx(tested["metrics"]["Mean"])
 
 
+@pytest.mark.usefixtures("published_owl")
 def test_the_readme_shows_what_its_example_prints(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(ROOT / "examples/first_graph.py"))

@@ -14,7 +14,7 @@ Probabilities = Float[np.ndarray, "boxes classes"]
 
 _NAMES_PER_BOX, _MOST_CANDIDATES, _SAME_CLASS_IOU = 3, 60, 0.5
 _MENTION_POWER, _MENTION_FACTORS = 0.4, (0.6, 1.6)
-_DOUBT = 3
+_DOUBT, _USUAL_OTHERS, _USUAL_NAMES = 3, 0.16, 250
 _SAME_BOX_IOU, _LIKE_BOX_IOU, _LIKE_NAMES, _INSIDE, _MUCH_WEAKER = 0.85, 0.5, 0.3, 0.75, 0.8
 
 
@@ -52,6 +52,8 @@ def with_doubt(probabilities: Probabilities) -> Probabilities:
     """A box that many names fit a little mostly shows none of them. Two that fit it are no such sign."""
     odds = probabilities / (1 - probabilities).clip(1e-6)
     others = np.sort(odds, axis=1)[:, :-2].sum(axis=1, keepdims=True)
+    # A short list lacks the names that would have raised the doubt, so it gets their usual sum.
+    others += _USUAL_OTHERS * max(0, 1 - probabilities.shape[1] / _USUAL_NAMES)
     return odds / (1 + odds + _DOUBT * others)
 
 

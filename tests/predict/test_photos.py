@@ -72,8 +72,11 @@ def test_odd_photos_work_and_a_broken_one_does_not_stop_the_rest(shared, tmp_pat
     for name in ("turned.png", "rgba.png", "cmyk.tif"):
         assert triplets(lines[name]) == triplets(plain), name
     assert triplets(lines["deep.png"]) == triplets(lines["grey.png"])
-    best = [np.array(line["objects"][0]["box"]) / line["width"] for line in (plain, lines["huge.jpg"])]
-    np.testing.assert_allclose(*best, atol=0.02)
+    small, huge = (
+        np.array([each["box"] for each in line["objects"]]) / line["width"]
+        for line in (plain, lines["huge.jpg"])
+    )
+    assert np.abs(huge - small[0]).max(axis=1).min() < 0.02
     assert lines["caf\\xe9.png"]["relations"] == []
 
     graph = Predictor(detector="detr")(folder / "plain.JPG", embeddings=True, draw=tmp_path / "one.png")

@@ -20,8 +20,8 @@ OBJECTS = [
 
 
 def tuned_model(folder, best_balance=None, **settings):
-    """The bundled weights, in a run that decodes for mean recall."""
-    run = dataclasses.replace(Run.open(BUNDLED_MODEL), best_balance=best_balance)
+    """The bundled weights, in an ordinary run that decodes as `settings` say."""
+    run = dataclasses.replace(Run.open(BUNDLED_MODEL), best_balance=best_balance, lexicon=None)
     decoding = next(iter(settings), "best_balance")
     run.config.evaluate.update({"decoding": decoding, "balance": None, **settings})
     folder.mkdir()
@@ -35,13 +35,18 @@ def read(predictor):
 
 
 @pytest.fixture(scope="module")
-def bundled():
-    return Predictor()
+def ordinary(tmp_path_factory):
+    return tuned_model(tmp_path_factory.mktemp("ordinary") / "run", balance=0.0)
 
 
 @pytest.fixture(scope="module")
-def balanced():
-    return Predictor(balance=1)
+def likeliest(ordinary):
+    return Predictor(ordinary)
+
+
+@pytest.fixture(scope="module")
+def balanced(ordinary):
+    return Predictor(ordinary, balance=1)
 
 
 @pytest.mark.parametrize(
@@ -64,38 +69,38 @@ def test_a_shortened_graph_says_so_whatever_its_input_said(tmp_path, monkeypatch
     assert json.loads(capsys.readouterr().out).get("cut", False) == is_cut
 
 
-def test_the_predictor_marks_cut_graphs(bundled, tmp_path):
-    assert bundled(objects=OBJECTS, draw=tmp_path / "a.png")["cut"]
-    assert "cut" not in bundled(objects=OBJECTS, draw=tmp_path / "a.png", full=True)
+def test_the_predictor_marks_cut_graphs(likeliest, tmp_path):
+    assert likeliest(objects=OBJECTS, draw=tmp_path / "a.png")["cut"]
+    assert "cut" not in likeliest(objects=OBJECTS, draw=tmp_path / "a.png", full=True)
 
 
 @pytest.mark.parametrize("settings", [{"best_balance": 1.0}, {"balance": 1.0}, {"logit_adjustment": 0.5}])
 def test_a_reader_gets_the_likeliest_predicates_whatever_the_run_was_tuned_for(
-    bundled, balanced, tmp_path, settings
+    likeliest, balanced, tmp_path, settings
 ):
     predictor = Predictor(tuned_model(tmp_path / "run", **settings))
-    assert read(predictor) == read(bundled)
-    assert predictor(objects=OBJECTS) != bundled(objects=OBJECTS)
+    assert read(predictor) == read(likeliest)
+    assert predictor(objects=OBJECTS) != likeliest(objects=OBJECTS)
     if "logit_adjustment" not in settings:
         assert predictor(objects=OBJECTS) == balanced(objects=OBJECTS)
 
 
-def test_a_balance_changes_the_predicates_and_keeps_a_readers_scores_below_one(bundled, balanced):
+def test_a_balance_changes_the_predicates_and_keeps_a_readers_scores_below_one(likeliest, balanced):
     def triplets(relations):
         return {(each["subject"], each["predicate"], each["object"]) for each in relations}
 
     for_score, scores = balanced(objects=OBJECTS)["relations"], [each["score"] for each in read(balanced)]
     assert for_score[0]["score"] > 1
-    assert triplets(read(balanced)) == triplets(for_score) != triplets(read(bundled))
+    assert triplets(read(balanced)) == triplets(for_score) != triplets(read(likeliest))
     assert scores == sorted(scores, reverse=True) and 0 < scores[-1] < scores[0] < 1
 
 
-def test_at_balance_zero_a_readers_scores_are_the_probabilities(bundled):
-    expected = [each["score"] for each in bundled(objects=OBJECTS)["relations"]]
-    assert [each["score"] for each in read(bundled)] == pytest.approx(expected, rel=1e-5)
+def test_at_balance_zero_a_readers_scores_are_the_probabilities(likeliest):
+    expected = [each["score"] for each in likeliest(objects=OBJECTS)["relations"]]
+    assert [each["score"] for each in read(likeliest)] == pytest.approx(expected, rel=1e-5)
 
 
-def test_only_a_balance_given_to_export_reaches_the_reader(bundled, balanced, tmp_path):
+def test_only_a_balance_given_to_export_reaches_the_reader(likeliest, balanced, tmp_path):
     def exported(source, name, *options):
         assert (
             command("export", "--workdir", source, "--out", tmp_path / name, "--no-stablehlo", *options) == 0
@@ -103,10 +108,10 @@ def test_only_a_balance_given_to_export_reaches_the_reader(bundled, balanced, tm
         return tmp_path / name
 
     run = tuned_model(tmp_path / "run", balance=0.5)
-    assert read(Predictor(exported(run, "plain"))) == read(bundled)
+    assert read(Predictor(exported(run, "plain"))) == read(likeliest)
     again = exported(exported(run, "chosen", "--balance", 1), "again")
     assert read(Predictor(again)) == read(balanced)
-    assert read(Predictor(again, balance=0)) == read(bundled)
+    assert read(Predictor(again, balance=0)) == read(likeliest)
 
 
 def test_a_method_that_takes_no_balance_can_be_read(tmp_path):

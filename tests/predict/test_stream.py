@@ -88,9 +88,9 @@ def test_one_image_is_not_taken_for_many(predictor, image):
 
 def test_the_types_name_every_key(predictor):
     [line] = predictor.stream([line_of(3) | {"split": "val", "ignore_exif": True}], top_k=2, embeddings=True)
-    assert line.keys() | {"photo"} == GraphLine.__annotations__.keys()
+    assert line.keys() | {"photo", "video", "frame", "time", "ended"} == GraphLine.__annotations__.keys()
     assert line["objects"][0].keys() | {"track"} == GraphObject.__annotations__.keys()
-    assert line["relations"][0].keys() == GraphRelation.__annotations__.keys()
+    assert line["relations"][0].keys() | {"since"} == GraphRelation.__annotations__.keys()
     assert msgspec.convert(line, GraphLine).keys() == line.keys()
 
 

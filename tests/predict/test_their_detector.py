@@ -99,7 +99,7 @@ def drawn(monkeypatch):
         seen.append(([tag.label for tag in composition.tags], photo))
         return Image.new("RGB", (1, 1))
 
-    monkeypatch.setattr(picture, "_paint", paint)
+    monkeypatch.setattr(picture, "paint", paint)
     return seen
 
 

@@ -103,6 +103,8 @@ def test_candidates_keep_their_scores_and_never_repeat_a_name_in_one_place(seed,
     assert (boxes.iou(corners[rows, None], corners[None, rows])[are_rivals] <= 0.5).all()
 
 
-def test_doubt_comes_only_from_the_names_past_the_second():
-    probabilities = np.array([[0.5, 0.5, 0, 0], [0.5, 0.25, 0.25, 0.25]], np.float32)
-    np.testing.assert_allclose(naming.with_doubt(probabilities)[:, 0], [0.5, 1 / (2 + 3 * 2 / 3)], rtol=1e-6)
+def test_doubt_comes_from_the_names_past_the_second_and_a_short_list_has_the_usual_share():
+    probabilities = np.array([[0.5, 0.5, 0, 0, 0], [0.5, 0.25, 0.25, 0.25, 0]], np.float32)
+    among_many = naming.with_doubt(np.pad(probabilities, ((0, 0), (0, 245))))
+    np.testing.assert_allclose(among_many[:, 0], [0.5, 1 / (2 + 3 * 2 / 3)], rtol=1e-6)
+    assert naming.with_doubt(probabilities)[0, 0] == pytest.approx(1 / (2 + 3 * 0.16 * 0.98))
