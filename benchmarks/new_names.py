@@ -90,7 +90,7 @@ def main() -> None:
         result = score(model, with_new_predicate, alone, Vocabulary(names.objects, predicates), 1)
         print(f"New predicates alone, {title}: mR@50 {result.metrics['mR@50']:.1f} on {result.images} images")
     by_name = score(model, graphs, names, names, 0.75).per_predicate
-    figure = np.mean([by_name[name]["R@50"] for name in new.predicates])
+    figure = float(np.mean([by_name[name]["R@50"] for name in new.predicates]))
     print(f"New predicates among all, by text, at balance 0.75: mR@50 {figure:.1f}")
 
 
