@@ -62,6 +62,7 @@ class TrainedModel(NamedTuple):
         """`counts` are the training samples of a set with this vocabulary, for a warm start on it."""
         if vocabulary == self.run.vocabulary and counts is None:
             return self
+        _check_count(vocabulary.objects, "classes", MAX_CLASSES)
         model = self.with_classes(vocabulary.objects)
         if vocabulary.predicates == self.run.vocabulary.predicates and counts is None:
             return model
@@ -84,7 +85,6 @@ class TrainedModel(NamedTuple):
                 "this model knows only the names that it was trained on. For other names use the bundled "
                 "model, or train with --config.model.text_names=true."
             )
-        _check_count(classes, "classes", MAX_CLASSES)
         lexicon, run = self.lexicon.keeping(classes, owl_text.class_vectors), self.run
         direction = functools.partial(centred, known=lexicon.trained_vectors)
         if new := lexicon.classes[len(self.lexicon.classes) :]:

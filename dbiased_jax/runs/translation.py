@@ -16,6 +16,7 @@ _RIVAL_SHARE = 0.002
 """A predicate with this share of the relations takes part in the softmax, whether asked for or not."""
 _NEW_SHARE = 0.002
 """The least share of the relations that an untrained predicate is taken to have."""
+_LEAST_SAY, _DISTANT_SHARE = 0.04, 0.25
 # These two were chosen by hiding trained predicates on validation images.
 _RIDGE, _FEW_SAMPLES = 0.3, 20
 
@@ -99,6 +100,9 @@ def translate(
         for text, row in zip(texts, to_known, strict=True):
             nearest[text] = lexicon.predicates[first_columns[row.argmax()]], float(row.max())
 
+    # A predicate that is asked for must not vanish because only distant dialects have it.
+    is_distant = (of_asked @ say[lexicon.dialects] < _LEAST_SAY) & of_asked.any(axis=1)
+    own_shares[is_distant] = _DISTANT_SHARE * (of_asked * shares).max(axis=1)[is_distant]
     own_shares = own_shares.clip(1 / (say @ totals))
     estimated = np.append(say @ lexicon.counts[~is_predicate], own_shares * (say @ totals))
     is_rival = (unclaimed >= _RIVAL_SHARE) & (counts is None)

@@ -32,6 +32,12 @@ def test_its_trained_names_need_no_download(monkeypatch, tmp_path):
     assert triplets(graph)[0] == ("Woman", "rides", "horse")
 
 
+def test_a_predicate_of_one_small_set_is_found_among_those_of_the_large_ones():
+    objects = [RIDER[0], {"label": "surfboard", "box": [180, 270, 450, 330]}]
+    graph = Predictor(predicates="surf on, wear, in, near, behind, has")(objects=objects, size=(640, 480))
+    assert triplets(graph)[0] == ("person", "surf on", "surfboard") and graph["relations"][0]["score"] > 0.1
+
+
 @pytest.mark.parametrize("balance", [0, 0.9])
 def test_a_second_form_of_a_predicate_never_displaces_the_trained_one(balance):
     objects = [RIDER[0], {"label": "shirt", "box": [255, 90, 365, 190]}]
