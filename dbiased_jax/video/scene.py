@@ -33,7 +33,7 @@ class Scene:
         """`source` and `found` are of its first frame, which is then given to `graph` like any other."""
         assert source.size is not None
         self._size, self._selection, self._reader = source.size, selection, reader
-        self._tracker = Tracker(source.size, mixes_labels=selection.for_reading)
+        self._tracker = Tracker(source.size, selection.for_reading)
         self._averages = PairAverages(found.probabilities.shape[1])
         self._listed_tracks: set[Track] = set()
         self._listed_links: set[Link] = set()

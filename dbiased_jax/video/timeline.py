@@ -17,9 +17,6 @@ from dbiased_jax.video.clips import Frame
 from dbiased_jax.video.scene import Scene
 from dbiased_jax.video.tracking import Track
 
-Identity = tuple[int, str]
-"""A track's number, and its name."""
-
 
 class Timeline:
     def __init__(
@@ -29,7 +26,8 @@ class Timeline:
         self._min_score, self._camera = min_score, Camera()
         self._numbers = itertools.count(1)
         self._numbers_by_label = collections.defaultdict[str, itertools.count](lambda: itertools.count(1))
-        self._since: dict[tuple[Identity, str, Identity], float] = {}
+        self._listed: dict[tuple[Track, str, Track], dict[str, Any]] = {}
+        """The last line's relations, as `ended` would give them. They outlast a change of name."""
 
     def add(self, frame: Frame, source: SceneGraph, found: PairScores) -> tuple[SceneGraph, dict[str, Any]]:
         """The frame's graph, and the same as a line."""
@@ -37,33 +35,28 @@ class Timeline:
             self._scene, shift = Scene(source, found, self._selection, self._reader), np.zeros(2)
         graph, tracks = self._scene.graph(source, found, shift, frame.time, self._min_score)
         time, identities = round(frame.time, 3), [self._identity(track) for track in tracks]
-        own = OwnFields(
-            {"frame": frame.number, "time": time},
-            [{"name": name, "track": number} for number, name in identities],
-        )
+        own = OwnFields({"frame": frame.number, "time": time}, identities)
         graph = dataclasses.replace(graph, own=own)
         record = graph_lines.to_record(graph, self._vocabulary)
-        earlier, self._since = self._since, {}
+        earlier, self._listed = self._listed, {}
         for relation in record["relations"]:
-            triplet = identities[relation["subject"]], relation["predicate"], identities[relation["object"]]
-            relation["since"] = self._since[triplet] = earlier.pop(triplet, time)
-        record["ended"] = [
-            {
-                "subject": {"name": subject[1], "track": subject[0]},
+            subject, predicate, object_ = relation["subject"], relation["predicate"], relation["object"]
+            triplet = tracks[subject], predicate, tracks[object_]
+            relation["since"] = earlier.pop(triplet)["since"] if triplet in earlier else time
+            self._listed[triplet] = {
+                "subject": dict(identities[subject]),
                 "predicate": predicate,
-                "object": {"name": object_[1], "track": object_[0]},
-                "since": since,
-                "until": time,
+                "object": dict(identities[object_]),
+                "since": relation["since"],
             }
-            for (subject, predicate, object_), since in earlier.items()
-        ]
+        record["ended"] = [each | {"until": time} for each in earlier.values()]
         return graph, record
 
-    def _identity(self, track: Track) -> Identity:
+    def _identity(self, track: Track) -> dict[str, Any]:
         """Even a lone object gets a number in its name, as another of its kind may come."""
-        if track.identity is None:
+        track.number = track.number or next(self._numbers)
+        if track.label not in track.names:
             label = self._vocabulary.objects[track.label - 1]
             names = (f"{label} {number}" for number in self._numbers_by_label[label])
-            name = next(name for name in names if name not in self._vocabulary.object_ids)
-            track.identity = next(self._numbers), name
-        return track.identity
+            track.names[track.label] = next(name for name in names if name not in self._vocabulary.object_ids)
+        return {"name": track.names[track.label], "track": track.number}

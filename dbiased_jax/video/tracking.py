@@ -17,10 +17,13 @@ AVERAGING_SECONDS = 1.5
 """In this time, the weight of a frame's scores falls to 1 / e."""
 _BRIDGED_SECONDS, _REMEMBERED_SECONDS = 0.9, 2.0
 """An object that the detector misses stays in the graph for the first, and keeps its track for the second."""
-_LEAST_IOU, _OTHER_LABEL_COST = 0.2, 0.2
+_LEAST_IOU, _OTHER_LABEL_COST = 0.2, 0.3
 _GROWTH, _NEARNESS_WORTH = 1.0, 0.55
 _LEAST_IN_VIEW = 0.5
-_REPEAT_IOU, _JITTER_IOU = 0.5, 0.6
+_REPEAT_IOU, _SAME_BOX_IOU = 0.5, 0.8
+"""Two boxes show one thing from the first if they have one label, and from the second whatever they have."""
+_LISTED_TRACK_LEAD, _LAST_RESORT_COST = 0.5, 0.55
+_JITTER_IOU = 0.6
 _RENAMING_LEAD = 4.0
 _ENDLESS = 10**9
 
@@ -30,32 +33,36 @@ class Track:
     label: int
     box: Float[np.ndarray, " 4"]
     score: float = 0.0
-    """The average over the frames that showed it."""
     weight: float = 0.0
+    """Of the frames that `score` is the average of."""
     seen_at: float = 0.0
     is_present: bool = True
     votes: dict[int, float] = dataclasses.field(default_factory=dict)
-    identity: tuple[int, str] | None = None
-    """Its number and name, from the first graph that lists it."""
+    number: int | None = None
+    """From the first graph that lists it. It stands for the thing itself, whatever that is called."""
+    names: dict[int, str] = dataclasses.field(default_factory=dict)
+    """For each label under which it has been listed."""
 
     def fade(self, share: float) -> None:
         self.weight *= share
         self.votes = {label: vote * share for label, vote in self.votes.items()}
 
-    def observe(self, label: int, score: float, time: float) -> None:
-        self.weight, self.seen_at = self.weight + 1, time
+    def add_score(self, score: float) -> None:
+        self.weight += 1
         self.score += (score - self.score) / self.weight
+
+    def vote(self, label: int, score: float) -> None:
         self.votes[label] = self.votes.get(label, 0) + score
         likeliest = max(self.votes, key=self.votes.__getitem__)
-        # A name never changes. Something that has clearly been misnamed comes back as a new object.
-        if self.votes[likeliest] > self.votes[self.label] * (_RENAMING_LEAD if self.identity else 1):
-            self.label, self.identity = likeliest, None
+        # A name that has been shown changes only if it is clearly wrong.
+        if self.votes[likeliest] > self.votes[self.label] * (_RENAMING_LEAD if self.number else 1):
+            self.label = likeliest
 
 
 class Tracker:
-    def __init__(self, size: Size, mixes_labels: bool) -> None:
-        """`mixes_labels` lets a track go on under another label. It must not if a box comes under several."""
-        self._size, self._mixes_labels, self._norfair = size, mixes_labels, libraries.load("norfair")
+    def __init__(self, size: Size, for_reading: bool) -> None:
+        """Unless `for_reading`, the objects are candidates: most are weak, and a box has several labels."""
+        self._size, self._for_reading, self._norfair = size, for_reading, libraries.load("norfair")
         # Norfair ends a track after a count of frames. Frames need not come evenly, so we go by the time.
         self._tracker = self._norfair.Tracker(
             "iou",
@@ -90,14 +97,17 @@ class Tracker:
             seen_at, row, label = followed.last_detection.data
             if seen_at == time:
                 seen[row] = kept[followed] = self._tracks.get(followed) or Track(label, found.boxes[row])
-                seen[row].box, seen[row].is_present = _steadied(found.boxes[row], followed.estimate), True
-                seen[row].observe(label, float(found.object_scores[row]), time)
+                self._observe(seen[row], found, row, followed.estimate)
+                seen[row].seen_at, seen[row].is_present = time, True
             elif time - seen_at < _REMEMBERED_SECONDS:
                 kept[followed] = self._tracks[followed]
         self._tracks, self._tracker.tracked_objects, self._time = kept, list(kept), time
         for followed, track in kept.items():
             if track.seen_at < time:
                 track.is_present = self._is_overlooked(track, followed.estimate.ravel(), found)
+                # Otherwise one lucky sighting would outrank the candidates that every frame shows.
+                if not self._for_reading:
+                    track.add_score(0)
         return [seen[row] for row in range(len(detections))]
 
     def get_distances(self, objects: Sequence[Any], candidates: Sequence[Any]) -> np.ndarray:
@@ -112,7 +122,23 @@ class Tracker:
         was_just_seen = np.array([track.seen_at == self._time for track in tracks], bool)
         overlaps = np.maximum(overlaps, _NEARNESS_WORTH * nearness * was_just_seen)
         differ = np.array([[each.data[2]] for each in candidates]) != [track.label for track in tracks]
-        return 1 - overlaps + differ * (_OTHER_LABEL_COST if self._mixes_labels else 1)
+        is_same_thing = overlaps >= np.where(differ, _SAME_BOX_IOU, _REPEAT_IOU)
+        if not self._for_reading:
+            return 1 - overlaps + differ * np.where(is_same_thing, _LAST_RESORT_COST, 1)
+        # A thing that one frame shows twice gets a second track, which must not take over from the first.
+        is_listed = np.array([track.number is not None for track in tracks], bool)
+        return 1 - overlaps + differ * _OTHER_LABEL_COST - (is_same_thing & is_listed) * _LISTED_TRACK_LEAD
+
+    def _observe(self, track: Track, found: PairScores, row: int, estimate: Float[np.ndarray, "2 2"]) -> None:
+        box, label, score = found.boxes[row], int(found.labels[row]), float(found.object_scores[row])
+        if self._for_reading:
+            track.box = _steadied(box, estimate)
+            track.vote(label, score)
+        else:
+            # A candidate's score is that of its label, and says nothing of another.
+            track.weight *= label == track.label
+            track.box, track.label = box, label
+        track.add_score(score)
 
     def _is_overlooked(self, track: Track, expected: Float[np.ndarray, " 4"], found: PairScores) -> bool:
         """Whether an object that this frame lacks is likely to be there still."""

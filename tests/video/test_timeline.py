@@ -1,5 +1,7 @@
 """Tracks and smoothing, on scores that the tests make up."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -14,6 +16,7 @@ from tests.video.stand_in import SIZE, painted
 
 VOCABULARY = Vocabulary(("person", "hat", "cap", "person 1"), ("wear", "hold"))
 LEFT, RIGHT, HAT = ("person", 10, 20, 50, 110), ("person", 60, 20, 100, 110), ("hat", 45, 10, 65, 25)
+CAP = ("cap", *HAT[1:])
 STILL = painted()
 
 
@@ -97,10 +100,63 @@ def test_a_single_sighting_adds_nothing():
 
 
 def test_a_label_outlasts_a_doubt_but_not_a_lasting_correction():
-    cap = [("cap", *HAT[1:])], {}
+    cap = [CAP], {}
     lines = follow([([HAT], {}), cap, cap, ([HAT], {}), *[cap] * 15])
     seen = [(each["label"], each["name"], each["track"]) for line in lines for each in line["objects"]]
-    assert seen[:6] == [("hat", "hat 1", 1)] * 6 and seen[-1] == ("cap", "cap 1", 2)
+    assert seen[:6] == [("hat", "hat 1", 1)] * 6 and seen[-1] == ("cap", "cap 1", 1)
+
+
+def identities(line):
+    return [(each["name"], each["track"]) for each in line["objects"]]
+
+
+@pytest.mark.parametrize("selection", [READABLE, SCORABLE])
+def test_a_renamed_object_keeps_its_track_and_its_relations(selection):
+    as_cap = [LEFT, CAP], worn(0.9)[1]
+    lines = follow([worn(0.9)] * 2 + [as_cap] * 15 + [worn(0.9)] * 20, 5, selection)
+    names = [name for name, _ in itertools.groupby(identities(line)[1] for line in lines)]
+    assert names == [("hat 1", 2), ("cap 1", 2), ("hat 1", 2)]
+    assert all(len(line["objects"]) == 2 and not line["ended"] for line in lines)
+    assert {line["relations"][0]["since"] for line in lines} == {0}
+
+
+def test_a_relation_ends_under_the_names_that_it_last_had():
+    lines = follow([worn(0.9)] + [([LEFT, CAP], worn(0.9)[1])] * 10 + [([LEFT], {})] * 6)
+    [ended] = [each for line in lines for each in line["ended"]]
+    assert (ended["object"], ended["since"]) == ({"name": "cap 1", "track": 2}, 0)
+
+
+@pytest.mark.parametrize("twin", [CAP, ("hat", 45, 10, 65, 21)])
+def test_an_object_that_one_frame_shows_twice_keeps_its_first_track(twin):
+    lines = follow([([HAT], {}), ([HAT, twin], {}), *[([twin], {})] * 12])
+    assert [[each["track"] for each in line["objects"]] for line in lines] == [[1]] * 14
+    assert lines[-1]["objects"][0]["label"] == twin[0]
+
+
+@pytest.mark.parametrize("selection", [READABLE, SCORABLE])
+def test_two_labels_that_are_shown_together_on_one_box_keep_their_own_tracks(selection):
+    lines = follow([([HAT, CAP], {}), ([CAP, HAT], {})] * 3, 5, selection)
+    assert list(map(identities, lines)) == [[("hat 1", 1), ("cap 1", 2)]] * 6
+
+
+@pytest.mark.parametrize("selection", [READABLE, SCORABLE])
+def test_another_thing_in_part_of_the_place_gets_its_own_track(selection):
+    lines = follow([([HAT], {}), *[([("cap", 52, 10, 72, 25)], {})] * 12], 5, selection)
+    assert identities(lines[-1]) == [("cap 1", 2)]
+
+
+def test_in_full_a_candidate_that_frames_lack_sinks_below_the_steady_ones():
+    steady = {(0, 1): (0.5, 0)}
+    steps = [([LEFT, HAT, RIGHT], steady | {(2, 1): (0.8, 0)}), ([LEFT, HAT], steady)]
+    first, second = follow(steps, 5, SCORABLE)
+    assert triplets(first)[:2] == [("person 3", "wear", "hat 1"), *WORN] == triplets(second)[1::-1]
+    assert second["objects"][2]["score"] == pytest.approx(0.9 / (1 + np.exp(0.2 / 1.5)), abs=1e-3)
+
+
+def test_in_full_the_boxes_are_the_detectors_own():
+    hats = [("hat", left, 10, left + 20, 25) for left in (45, 47, 44, 46)]
+    lines = follow([([hat], {}) for hat in hats], 5, SCORABLE)
+    assert [line["objects"][0]["box"] for line in lines] == [list(hat[1:]) for hat in hats]
 
 
 def test_a_small_object_keeps_its_track_in_a_pan_of_more_than_its_width():
