@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from dbiased_jax import photos
 from dbiased_jax.cli import output_options
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.drawing.file_names import drawing_paths
@@ -76,6 +77,8 @@ def _drawings(arguments: argparse.Namespace) -> list[Path]:
     if target is None:
         return []
     if not is_clip(target):
+        if photos.is_photo(target) and not target.is_dir():
+            raise InputError(f"--draw {target} names a picture. Name a folder, or a video that ends in .mp4.")
         names = [f"{position}/{path.stem}" for position, path in enumerate(clips)]
         return list(drawing_paths(names, target, arguments.overwrite, ".mp4").values())
     if len(clips) > 1:

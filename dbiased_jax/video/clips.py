@@ -1,5 +1,6 @@
 """Reads the frames of a local video file one by one, as a player shows them."""
 
+import collections
 import contextlib
 import math
 import mimetypes
@@ -78,22 +79,32 @@ class Clip:
                     yield Frame(number, max(time, 0.0), _as_shown(frame, stream))
 
     def _decoded(self, stream: Any) -> Iterator[Any]:
-        av, count, end, fault = libraries.load("av"), 0, 0.0, None
-        for packet in _packets(stream):
+        av, count, fault = libraries.load("av"), 0, None
+        start, ends = (
+            float((stream.start_time or 0) * stream.time_base),
+            collections.defaultdict[int, float](float),
+        )
+        for packet in _packets(stream.container):
             if packet is not None and (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
-                ticks = stamp + (packet.duration or 0) - (stream.start_time or 0)
-                end = max(end, float(ticks * stream.time_base))
+                seconds = float((stamp + (packet.duration or 0)) * packet.time_base) - start
+                ends[packet.stream.index] = max(ends[packet.stream.index], seconds)
+            if packet is not None and packet.stream.index != stream.index:
+                continue
             try:
                 frames = stream.decode(packet)
                 is_damaged = packet is None or packet.is_corrupt or any(each.is_corrupt for each in frames)
             except av.FFmpegError:
                 frames, is_damaged = [], True
             if is_damaged and not fault:
-                fault = f"is damaged or cut short near {end:.1f} s"
+                fault = f"is damaged or cut short near {ends[stream.index] or count / self.rate:.1f} s"
             count += len(frames)
             yield from frames
-        if self.seconds and end < self.seconds - max(_MISSING_SECONDS, 2 / self.rate):
-            fault = f"is cut short: it ends at {end:.1f} s of the {self.seconds:.1f} s that it states"
+        stated, end = self.seconds, ends[stream.index]
+        if stated is None and stream.container.duration:
+            # This length is that of the longest stream, and the sound may go on for longer than the pictures.
+            stated, end = stream.container.duration / 1e6 - start, max(ends.values())
+        if stated and end < stated - max(_MISSING_SECONDS, 2 / self.rate):
+            fault = f"is cut short: it ends at {end:.1f} s of the {stated:.1f} s that it states"
         if fault or not count:
             raise DamagedClip(
                 f"{self.path} {fault or 'is empty'}. {count:,} of its frames could be read. "
@@ -141,10 +152,10 @@ def _why_unreadable(path: Path) -> str:
     return "has no video stream in a known format, such as MP4, MOV, MKV, WebM, AVI or MPEG."
 
 
-def _packets(stream: Any) -> Iterator[Any]:
+def _packets(container: Any) -> Iterator[Any]:
     """A fault that ends the reading gives None, for which a decoder hands over the frames that it holds."""
     try:
-        yield from stream.container.demux(stream)
+        yield from container.demux()
     except libraries.load("av").FFmpegError:
         yield None
 

@@ -74,6 +74,25 @@ def test_a_truncated_clip_gives_its_frames_and_then_the_fault(tmp_path, name, co
     assert 4 <= len(frames) < 20
 
 
+@pytest.mark.parametrize("name", ["a.flv", "a.mkv"])
+def test_with_longer_sound_and_no_length_for_the_pictures_only_a_truncated_clip_is_faulted(tmp_path, name):
+    with av.open(tmp_path / name, "w") as container:
+        pictures = container.add_stream("libx264", 25, width=160, height=120)
+        sound = container.add_stream("aac", 8000, layout="mono")
+        for pixels in walk(100):
+            container.mux(pictures.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        samples = av.AudioFrame.from_ndarray(np.zeros((1, 40_000), np.float32), "fltp", "mono")
+        samples.sample_rate = 8000
+        container.mux(pictures.encode() + sound.encode(samples) + sound.encode())
+    content = (tmp_path / name).read_bytes().replace(b"DURATION", b"SOMENOTE")
+    (tmp_path / name).write_bytes(content)
+    assert len(list(Clip(tmp_path / name).frames(5))) == 20
+    for tenths in (5, 6, 7):
+        (tmp_path / name).write_bytes(content[: len(content) * tenths // 10])
+        with pytest.raises(DamagedClip, match=r"cut short: it ends at .* of the 5\.\d s"):
+            list(Clip(tmp_path / name).frames(5))
+
+
 def test_an_mp4_that_has_lost_its_index_says_so(clip, tmp_path):
     (tmp_path / "a.mp4").write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
     with pytest.raises(InputError, match="cut short: its index"):
