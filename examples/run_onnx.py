@@ -15,7 +15,10 @@ from PIL import Image, ImageOps
 def read_photo(path: str) -> np.ndarray:
     """As a viewer shows it: turned by its EXIF tag, and on white where it is transparent."""
     with Image.open(path) as photo:
-        upright = ImageOps.exif_transpose(photo).convert("RGBA")
+        upright = ImageOps.exif_transpose(photo)
+    if upright.mode.startswith("I;16"):  # Pillow would clip these to white.
+        upright = Image.fromarray((np.asarray(upright) / 257).round().astype(np.uint8))
+    upright = upright.convert("RGBA")
     return np.asarray(Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright).convert("RGB"))
 
 

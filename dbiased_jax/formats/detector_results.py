@@ -69,6 +69,7 @@ def _of_supervision(result: Any) -> dict[str, Any]:
     data = dict(result.data)
     labels = data.pop("class_name", result.class_id)
     ours = {"box": result.xyxy, "label": labels, "score": result.confidence, "track": result.tracker_id}
+    data = {f"data_{key}" if key in ours else key: values for key, values in data.items()}
     return data | {key: values for key, values in ours.items() if values is not None}
 
 

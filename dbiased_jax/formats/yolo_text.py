@@ -61,7 +61,8 @@ def photo_of(name: PurePosixPath, photos: PhotoFolder) -> str | None:
 
 def holds_rows(path: Path) -> bool:
     """Data sets also hold notes and lists of photos as text."""
-    return not re.match(r"[^\d]", _start(path))
+    start = _start(path)
+    return not start or bool(re.match(r"[-+]?\.?\d", start))
 
 
 def read(

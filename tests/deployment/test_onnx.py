@@ -260,3 +260,10 @@ def test_the_bundled_model_gives_the_predictors_triplets(tmp_path, shared, capsy
     path.unlink()  # pytest would keep its 360 MB.
     assert capsys.readouterr().out.split("\t")[:4] == [f"{score:.4f}", *triplet[:3]]
     assert len(EXAMPLE.read_text(encoding="utf-8").splitlines()) < 50
+
+
+def test_the_example_reads_sixteen_bit_grey(tmp_path):
+    grey = np.arange(256).reshape(16, 16, 1)
+    Image.fromarray(np.uint16(257 * grey[..., 0])).save(tmp_path / "deep.png")
+    pixels = runpy.run_path(str(EXAMPLE))["read_photo"](tmp_path / "deep.png")
+    np.testing.assert_array_equal(pixels, grey.repeat(3, axis=2))

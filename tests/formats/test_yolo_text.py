@@ -110,3 +110,9 @@ def test_boxes_for_a_set_are_in_its_pixels_and_not_in_those_of_a_smaller_photo(t
     assert classes == ("cup",)
     assert {name: graph.boxes.tolist() for name, graph in by_id.items()} == {"a.1.png": [CORNERS]}
     assert "ignoring 1 images" in caplog.text and "no detections for 1" in caplog.text
+
+
+@pytest.mark.parametrize(("text", "expected"), [("-1 .5 .5 .4 .8", True), ("", True), ("- A note", False)])
+def test_a_file_whose_first_row_is_faulty_is_not_taken_for_a_note(tmp_path, text, expected):
+    (tmp_path / "a.txt").write_text(text)
+    assert yolo_text.holds_rows(tmp_path / "a.txt") == expected

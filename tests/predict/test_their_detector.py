@@ -115,6 +115,7 @@ PIPELINE = objects(box=[dict(zip(("xmin", "ymin", "xmax", "ymax"), box, strict=T
             {"track": TRACKS, "zone": range(3)},
         ),
         (detections(data={"class_name": np.array(["dog", "cat", "dog"])}), {"label": ["dog", "cat", "dog"]}),
+        (detections(data={"score": np.arange(3)}), {"data_score": range(3)}),
         (post_processed(), {}),
         ([post_processed(text_labels=None)], {}),
         (post_processed(text_labels=["dog", "cat", "dog"]), {"label": ["dog", "cat", "dog"]}),
