@@ -108,7 +108,9 @@ class StandIns:
     def _photo(self, path):
         self._request.getfixturevalue("detr")
         self._request.getfixturevalue("published_owl")
-        with Image.open(self._request.getfixturevalue("shared") / "data/photos/2386621.jpg") as photo:
+        with Image.open(
+            self._request.getfixturevalue("shared") / "data/everyday/vrd-tune/6824201485_dd143cffe2_b.jpg"
+        ) as photo:
             photo.resize(SIZE).save(path)
 
     def _photos(self, path):

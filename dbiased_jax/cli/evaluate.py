@@ -10,7 +10,9 @@ from dbiased_jax.runtime import hosts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workdir", type=Path, required=True, metavar="RUN")
+    parser.add_argument(
+        "--workdir", type=Path, metavar="RUN", help="a run or export; default: the bundled model"
+    )
     parser.add_argument("--data", type=Path, metavar="DIR", help="default: the set that the run trained on")
     parser.add_argument("--split", choices=SPLITS, default="test", help="default: test")
     parser.add_argument("--checkpoint", choices=("best", "latest"), help="default: the config's train.keep")
@@ -30,14 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from dbiased_jax.inference.evaluation import evaluate
     from dbiased_jax.runs.run import Run
+    from dbiased_jax.runs.trained_model import BUNDLED_MODEL
 
+    workdir = arguments.workdir or BUNDLED_MODEL
     if arguments.json and not arguments.data:
-        trained_on = arguments.workdir / Run.open(arguments.workdir).config.data.path
+        trained_on = workdir / Run.open(workdir).config.data.path
         refuse_inputs([arguments.json], files_below(trained_on, SET_FILES))
     options = {
         name: vars(arguments)[name]
         for name in ("checkpoint", "balance", "frontier", "prior", "zero_shot", "detected")
     }
-    score_options.report(
-        arguments, lambda: evaluate(arguments.workdir, arguments.data, arguments.split, **options)
-    )
+    score_options.report(arguments, lambda: evaluate(workdir, arguments.data, arguments.split, **options))

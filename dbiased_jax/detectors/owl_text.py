@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from dbiased_jax.core.errors import InputError
 from dbiased_jax.detectors.box_pooling import in_chunks
 from dbiased_jax.detectors.detector import run_method
 from dbiased_jax.detectors.owl_network import OwlText
@@ -31,6 +32,8 @@ def name_vectors(
     names: Sequence[str], source: str = PUBLISHED, prompts: Sequence[str] = PROMPTS
 ) -> NameVectors:
     """The mean direction of each name's prompts. The text tower is read for this call, and then let go."""
+    if broken := [name for name in names if name != name.encode(errors="replace").decode()]:
+        raise InputError(f"the name {broken[0]!r} is not valid text. Spell it again.")
     sizes, params, digest = read_text(source)
     network = OwlText(**sizes)
     texts = [prompt.format(name.replace("_", " ")) for name in names for prompt in prompts]
@@ -44,11 +47,20 @@ def name_vectors(
 
 def class_vectors(classes: Sequence[str]) -> Float[np.ndarray, "classes text_width"]:
     """These two are how a relation model reads its names."""
-    return name_vectors(classes, PUBLISHED).vectors
+    return _read_new(classes, PROMPTS)
 
 
 def predicate_vectors(predicates: Sequence[str]) -> Float[np.ndarray, "predicates text_width"]:
-    return name_vectors(predicates, PUBLISHED, prompts=["{}"]).vectors
+    return _read_new(predicates, ["{}"])
+
+
+def _read_new(names: Sequence[str], prompts: Sequence[str]) -> Float[np.ndarray, "names text_width"]:
+    try:
+        return name_vectors(names, PUBLISHED, prompts).vectors
+    except InputError as error:
+        raise InputError(
+            f"Names such as {names[0]!r} must be read by OWL-ViT's text network. {error}"
+        ) from None
 
 
 def _warn_of_twins(names: Sequence[str], ids: Int[np.ndarray, "names ids"]) -> None:

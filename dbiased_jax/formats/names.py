@@ -23,6 +23,7 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
+_PASSIVE = re.compile(r"(ed|en|orn|wn|ught|\b(held|hit|cut|read|made|built|hung)) by$")
 _FILLERS = {"a", "an", "the", "is", "are"}
 
 
@@ -43,6 +44,11 @@ def stem(predicate: str) -> str:
 
     words = ["have" if word == "has" else word for word in key(predicate).split() if word not in _FILLERS]
     return " ".join(snowballstemmer.stemmer("english").stemWords(words)) or key(predicate)
+
+
+def is_passive(predicate: str) -> bool:
+    """Such as "ridden by" and "held by", but not "stand by"."""
+    return bool(_PASSIVE.search(key(predicate)))
 
 
 def finder(known: Iterable[str]) -> Callable[[str], str | None]:

@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import Vocabulary
@@ -11,7 +11,7 @@ from dbiased_jax.formats import names, vocabulary_file
 
 Names = str | Iterable[str]
 """A text has them between commas."""
-VocabularyLike = Vocabulary | str | os.PathLike[str]
+VocabularyLike = Vocabulary | Mapping[str, Names] | str | os.PathLike[str]
 
 
 def choose(
@@ -27,10 +27,9 @@ def choose(
         raise InputError(
             "a vocabulary already names the classes and predicates. Give it alone, or give those."
         )
-    if isinstance(vocabulary, Vocabulary):
-        return Vocabulary(
-            _checked(vocabulary.objects, "classes"), _checked(vocabulary.predicates, "predicates")
-        )
+    if isinstance(vocabulary, Vocabulary | Mapping):
+        lists = vocabulary if isinstance(vocabulary, Mapping) else vars(vocabulary)
+        return choose(own, lists.get("objects", ()), lists.get("predicates", ()), None)
     read = vocabulary_file.read(local_path(vocabulary, "vocabulary"))
     if not (read.objects and read.predicates):
         raise InputError(f"{vocabulary} lists no objects, or no predicates. List at least one of each.")
@@ -38,6 +37,8 @@ def choose(
 
 
 def _checked(given: Names, kind: str) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise InputError(f"the {kind} are {given!r}. Give a list of names, or a text with commas.")
     entries = [name for name in given.split(",") if name.strip()] if isinstance(given, str) else list(given)
     if not entries:
         raise InputError(f"the list of {kind} is empty. Name at least one, or leave the option out.")

@@ -174,6 +174,8 @@ def evaluate(
     hosts.initialize()
     model = TrainedModel.load(workdir, checkpoint)
     run = model.run
+    if not (data or run.config.data.path):
+        raise InputError(f"{workdir} is an export, which names no data. Give a prepared set with --data.")
     prepared = PreparedSet(data or paths.from_run(run.config.data.path, workdir))
     if data is None and prepared.description.fingerprint != run.data_fingerprint:
         raise InputError(

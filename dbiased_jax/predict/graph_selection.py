@@ -1,6 +1,7 @@
 """Chooses, among all scored pairs, the graph that a user gets."""
 
 import dataclasses
+import numbers
 
 import numpy as np
 
@@ -23,8 +24,8 @@ class Selection:
     """Whether to decode for a reader, and not as `evaluate` does."""
 
     def __post_init__(self) -> None:
-        if self.top_k < 0 or not 0 <= self.threshold <= 1:
-            raise InputError("top-k must be at least 0, and the threshold from 0 to 1.")
+        if not isinstance(self.top_k, numbers.Integral) or self.top_k < 0 or not 0 <= self.threshold <= 1:
+            raise InputError("top-k must be a whole number from 0, and the threshold from 0 to 1.")
 
     @staticmethod
     def choose(is_shown: bool, full: bool, top_k: int | None, threshold: float | None) -> "Selection":

@@ -1,5 +1,6 @@
 """Chooses which of a detector's boxes become objects, and under which names."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from dbiased_jax.core import boxes as box_ops
 from dbiased_jax.detectors import suppression
+from dbiased_jax.formats import names
 
 Boxes = Float[np.ndarray, "boxes 4"]
 Probabilities = Float[np.ndarray, "boxes classes"]
@@ -14,7 +16,7 @@ Probabilities = Float[np.ndarray, "boxes classes"]
 
 _NAMES_PER_BOX, _MOST_CANDIDATES, _SAME_CLASS_IOU = 3, 60, 0.5
 _MENTION_POWER, _MENTION_FACTORS = 0.4, (0.6, 1.6)
-_DOUBT, _USUAL_OTHERS, _USUAL_NAMES = 3, 0.16, 250
+_DOUBT, _USUAL_OTHERS, _USUAL_NOUNS = 3, 0.16, 249
 _SAME_BOX_IOU, _LIKE_BOX_IOU, _LIKE_NAMES, _INSIDE, _MUCH_WEAKER = 0.85, 0.5, 0.3, 0.75, 0.8
 
 
@@ -48,12 +50,19 @@ def as_mentioned(probabilities: Probabilities, rates: Float[np.ndarray, " classe
     return (raised / (1 - probabilities + raised)).astype(np.float32)
 
 
-def with_doubt(probabilities: Probabilities) -> Probabilities:
-    """A box that many names fit a little mostly shows none of them. Two that fit it are no such sign."""
+def noun_ids(classes: Sequence[str]) -> Int[np.ndarray, " classes"]:
+    """The same for names that end in the same word, as "red shirt" and "blue shirt" do."""
+    return np.unique([names.key(name).split()[-1] for name in classes], return_inverse=True)[1]
+
+
+def with_doubt(probabilities: Probabilities, nouns: Int[np.ndarray, " classes"]) -> Probabilities:
+    """A box that many nouns fit a little mostly shows none of them. Two that fit it are no such sign."""
     odds = probabilities / (1 - probabilities).clip(1e-6)
-    others = np.sort(odds, axis=1)[:, :-2].sum(axis=1, keepdims=True)
-    # A short list lacks the names that would have raised the doubt, so it gets their usual sum.
-    others += _USUAL_OTHERS * max(0, 1 - probabilities.shape[1] / _USUAL_NAMES)
+    by_noun = np.zeros((nouns.max() + 1, len(odds)), np.float32)
+    np.maximum.at(by_noun, nouns, odds.T)
+    others, length = np.sort(by_noun, axis=0)[:-2].sum(axis=0)[:, None], len(by_noun) / _USUAL_NOUNS
+    # The sum is made that of a list of the usual length, for which the bars of the reader were chosen.
+    others = others / max(1, length) + _USUAL_OTHERS * max(0, 1 - length)
     return odds / (1 + odds + _DOUBT * others)
 
 

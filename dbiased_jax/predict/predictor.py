@@ -37,6 +37,9 @@ from dbiased_jax.runs.trained_model import BUNDLED_MODEL, TrainedModel
 
 logger = logging.getLogger(__name__)
 
+MAX_SCORES = 400_000_000
+"""For one image. They are held at once, at about 20 bytes each."""
+
 PathLike = str | os.PathLike[str]
 
 
@@ -61,7 +64,7 @@ class Predictor:
         workdir: A run folder or an export. By default, the bundled model.
         classes: The objects to look for, in place of the model's own, as a list or between commas.
         predicates: Likewise, the relations. Only a model that reads names as text takes other names.
-        vocabulary: Both at once, as a `Vocabulary` or its file.
+        vocabulary: Both at once, as a `Vocabulary`, its file, or a dict like that file.
         class_names: What the class numbers of your own detector mean, where its results do not say: a list,
             a dict by number, or a file such as data.yaml.
         detector: A kind, hub id, folder or file; by default the one that the run has. It loads on first use.
@@ -214,7 +217,12 @@ class Predictor:
             raise InputError(f"image {source.id!r}: give a photo, objects, or both.")
         else:
             source, regions = self.finder.of_photo(source, pixels, for_reading=not full)
-        visible = self.run.inputs.visible(regions)
+        visible, predicates = self.run.inputs.visible(regions), len(self.vocabulary.predicates)
+        if len(visible.boxes) ** 2 * predicates > MAX_SCORES:
+            raise InputError(
+                f"image {source.id!r}: the pairs of {len(visible.boxes):,} boxes, times {predicates:,} "
+                f"predicates, pass the limit of {MAX_SCORES:,} scores. Give fewer boxes or fewer predicates."
+            )
         if (kept := len(visible.boxes)) < len(regions.boxes):
             logger.warning("%s: using only the best %d boxes (data.max_detections).", source.id, kept)
         if own := source.own:

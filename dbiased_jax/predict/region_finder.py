@@ -96,6 +96,10 @@ class RegionFinder:
     def _mention_rates(self) -> np.ndarray | None:
         return self._model.mention_rates()
 
+    @functools.cached_property
+    def _nouns(self) -> np.ndarray:
+        return naming.noun_ids(self._run.vocabulary.objects)
+
     @property
     def min_score(self) -> float:
         """For a detected object. A model that names the boxes is surer of them than a shy detector."""
@@ -203,7 +207,7 @@ class RegionFinder:
         if not for_reading:
             return naming.candidates(found.boxes, probabilities, self._min_score or 0)
         if detector.takes_any_names:
-            probabilities = naming.with_doubt(probabilities)
+            probabilities = naming.with_doubt(probabilities, self._nouns)
         is_lenient = detector.is_calibrated and self._min_score is None
         return naming.one_each(
             found.boxes, probabilities, _LEAST_IN_A_RELATION if is_lenient else self.min_score

@@ -30,7 +30,7 @@ def settings_of(run: Results) -> Settings:
         if value and name.endswith(("_run", ".warm_start")):
             value = "a run"  # Each seed may have an earlier run of its own.
         elif field and field.has(Role.SOURCE):
-            value = PurePath(str(value)).name
+            value = " + ".join(PurePath(path).name for path in ([value] if isinstance(value, str) else value))
         elif name == "seed" or name in run.found or (field and field.has(Role.FREE)):
             continue
         settings[name] = _text(value)

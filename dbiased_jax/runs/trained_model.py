@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import logging
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -69,13 +69,7 @@ class TrainedModel(NamedTuple):
         assert model.lexicon is not None
         _check_count(vocabulary.predicates, "predicates", MAX_PREDICATES)
         weights, counts, nearest = translate(model.lexicon, vocabulary, owl_text.predicate_vectors, counts)
-        if near := {name: known for name, (known, likeness) in nearest.items() if likeness >= _FAR_PREDICATE}:
-            logger.info(
-                "These predicates are new to the model, which guesses them from their text and finds them "
-                "less often: %s.",
-                names.listed([f"{name!r} (like {known!r})" for name, known in near.items()]),
-            )
-        _warn_if_far("predicates", [name for name in nearest if name not in near])
+        _report_new(nearest)
         run = model.run.speaking(Dialect(vocabulary, Statistics.without_triplets(counts)))
         return model._replace(run=run)._with_outputs(weights)
 
@@ -126,7 +120,7 @@ class TrainedModel(NamedTuple):
         class_weights, params = self.run.class_weights, dict(self.variables["params"])
         rivals = weights.shape[1] - len(class_weights)
         tilts = {"reweighted": np.log(np.append(class_weights, [class_weights[0]] * rivals)), "unweighted": 0}
-        kernels, bias = weights[:-1], weights[-1]
+        kernels, bias = weights[:-1].astype(np.float32), weights[-1]
         for position, name in enumerate(head_names(params)):
             kernel, kernels = np.split(kernels, [len(params[name]["reweighted"]["kernel"])])
             params[name] = {
@@ -149,6 +143,24 @@ def _check_count(listed: Sequence[str], kind: str, limit: int) -> None:
         raise InputError(f"a model takes from 1 to {limit:,} {kind}, and {len(listed):,} are given.")
 
 
+def _report_new(nearest: Mapping[str, tuple[str, float]]) -> None:
+    if passive := list(filter(names.is_passive, nearest)):
+        logger.warning(
+            "The model cannot turn a relation round, so untrained it never chooses %s. Ask for the active "
+            "form, as in 'wear' for 'worn by'.",
+            names.listed(list(map(repr, passive))),
+        )
+    active = {name: closest for name, closest in nearest.items() if name not in passive}
+    far = [name for name, (_, likeness) in active.items() if likeness < _FAR_PREDICATE or _is_foreign(name)]
+    if near := [f"{name!r} (like {known!r})" for name, (known, _) in active.items() if name not in far]:
+        logger.info(
+            "These predicates are new to the model, which guesses them from their text and finds them "
+            "less often: %s. With a threshold of 0 it shows its weak guesses too.",
+            names.listed(near),
+        )
+    _warn_if_far("predicates", far)
+
+
 def _is_foreign(name: str) -> bool:
     """The text network has read little but English."""
     return not any(letter.isascii() and letter.isalpha() for letter in name)
@@ -158,7 +170,7 @@ def _warn_if_far(kind: str, far: Sequence[str]) -> None:
     if far:
         logger.warning(
             "These %s are far from all that the model was trained on, so their relations are little better "
-            "than guesses: %s. Try common English words, or train on examples of them.",
+            "than guesses: %s. Try English words for like things, or train on examples of them.",
             kind,
             names.listed(list(map(reprlib.repr, far))),
         )

@@ -16,6 +16,7 @@ _RIVAL_SHARE = 0.002
 """A predicate with this share of the relations takes part in the softmax, whether asked for or not."""
 _NEW_SHARE = 0.002
 """The least share of the relations that an untrained predicate is taken to have."""
+_NEVER = 60
 _LEAST_SAY, _DISTANT_SHARE = 0.04, 0.25
 # These two were chosen by hiding trained predicates on validation images.
 _RIDGE, _FEW_SAMPLES = 0.3, 20
@@ -96,6 +97,8 @@ def translate(
         mix = _regression(among_known, to_known, of_known @ lexicon.counts)
         taken = mix.clip(0) / mix.clip(0).sum(axis=0).clip(1) * unclaimed
         own_evidence[:, new], own_shares[new] = known_evidence @ mix.T, taken.sum(axis=1).clip(_NEW_SHARE)
+        if counts is None:  # Its words would give a passive predicate the direction of the active one.
+            own_evidence[-1, new] -= _NEVER * np.array(list(map(names.is_passive, texts)))
         unclaimed = unclaimed - taken.sum(axis=0)
         for text, row in zip(texts, to_known, strict=True):
             nearest[text] = lexicon.predicates[first_columns[row.argmax()]], float(row.max())

@@ -291,4 +291,4 @@ def test_predictions_come_back_as_labels():
     assert dbiased("predict lines --photos photos --to label-studio --out tasks.json") == 0
     expected = samples.contents(readers.read(Path("graphs")))
     assert samples.contents(read(*accepted(), photos="photos")) == expected and expected["a.jpg"][2][1]
-    assert len(ElementTree.parse("tasks.xml").findall("Relations/Relation")) == 70
+    assert len(ElementTree.parse("tasks.xml").findall("Relations/Relation")) == 30

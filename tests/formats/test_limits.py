@@ -29,7 +29,7 @@ from dbiased_jax.formats import (
     word_vectors,
 )
 from dbiased_jax.formats.readers import vg150
-from dbiased_jax.predict.predictor import Predictor
+from dbiased_jax.predict.predictor import MAX_SCORES, Predictor
 from dbiased_jax.runs import trained_model
 from dbiased_jax.video import clips
 from tests.formats import samples
@@ -76,6 +76,7 @@ def test_the_docs_state_the_limits():
         completion.MAX_PREDICATES,
         trained_model.MAX_CLASSES,
         trained_model.MAX_PREDICATES,
+        MAX_SCORES,
         class_names.MAX_BYTES,
     ]
 

@@ -53,6 +53,9 @@ def test_a_second_form_of_a_predicate_never_displaces_the_trained_one(balance):
         ({"classes": "dog, cat, Dog"}, "has 'dog' 2 times"),
         ({"predicates": ["on", ""]}, "holds '', which is no name"),
         ({"classes": ["dog", 3]}, "holds 3, which is no name"),
+        ({"classes": 5}, "Give a list of names"),
+        ({"classes": ["\ud800"]}, "not valid text"),
+        ({"vocabulary": {"objects": ["dog"]}}, "list of predicates is empty"),
         ({"classes": map(str, range(10_001))}, "from 1 to 10,000 classes, and 10,001"),
         ({"predicates": map(str, range(2_001))}, "from 1 to 2,000 predicates, and 2,001"),
         ({"vocabulary": Vocabulary(("dog",), ("on",)), "classes": "cat"}, "Give it alone"),
@@ -61,6 +64,12 @@ def test_a_second_form_of_a_predicate_never_displaces_the_trained_one(balance):
 def test_a_faulty_list_of_names_is_refused(options, fault):
     with pytest.raises(InputError, match=fault):
         Predictor(**options)
+
+
+def test_more_scores_than_memory_holds_are_refused(monkeypatch):
+    monkeypatch.setattr("dbiased_jax.predict.predictor.MAX_SCORES", 7)
+    with pytest.raises(InputError, match="2 boxes, times 2 predicates, pass the limit of 7"):
+        Predictor(vocabulary={"objects": ["person", "horse"], "predicates": "on, ride"})(objects=RIDER)
 
 
 @pytest.mark.usefixtures("published_owl")

@@ -21,7 +21,9 @@ OBJECTS = [
 
 def tuned_model(folder, best_balance=None, **settings):
     """The bundled weights, in an ordinary run that decodes as `settings` say."""
-    run = dataclasses.replace(Run.open(BUNDLED_MODEL), best_balance=best_balance, lexicon=None)
+    run = dataclasses.replace(
+        Run.open(BUNDLED_MODEL), best_balance=best_balance, lexicon=None, fitted_detector=None
+    )
     decoding = next(iter(settings), "best_balance")
     run.config.evaluate.update({"decoding": decoding, "balance": None, **settings})
     folder.mkdir()

@@ -103,8 +103,18 @@ def test_candidates_keep_their_scores_and_never_repeat_a_name_in_one_place(seed,
     assert (boxes.iou(corners[rows, None], corners[None, rows])[are_rivals] <= 0.5).all()
 
 
-def test_doubt_comes_from_the_names_past_the_second_and_a_short_list_has_the_usual_share():
-    probabilities = np.array([[0.5, 0.5, 0, 0, 0], [0.5, 0.25, 0.25, 0.25, 0]], np.float32)
-    among_many = naming.with_doubt(np.pad(probabilities, ((0, 0), (0, 245))))
-    np.testing.assert_allclose(among_many[:, 0], [0.5, 1 / (2 + 3 * 2 / 3)], rtol=1e-6)
-    assert naming.with_doubt(probabilities)[0, 0] == pytest.approx(1 / (2 + 3 * 0.16 * 0.98))
+def test_doubt_comes_from_the_nouns_past_the_second_in_a_list_of_the_usual_length():
+    def doubted(probabilities, length):
+        padded = np.pad(np.float32([probabilities]), ((0, 0), (0, length - len(probabilities))))
+        return naming.with_doubt(padded, np.arange(length))[0, 0]
+
+    assert doubted([0.5, 0.5], 249) == pytest.approx(0.5)
+    assert doubted([0.5, 0.25, 0.25, 0.25], 249) == pytest.approx(1 / (2 + 3 * 2 / 3))
+    assert doubted([0.5, 0.25, 0.25, 0.25], 498) == pytest.approx(1 / (2 + 3 * 1 / 3))
+    assert doubted([0.5, 0.5], 2) == pytest.approx(1 / (2 + 3 * 0.16 * 247 / 249))
+
+
+def test_kinds_of_one_thing_cast_no_doubt_on_each_other():
+    nouns = naming.noun_ids(["shirt", "hat", "red shirt", "Blue_Shirt", "old t-shirt"])
+    among_kinds = naming.with_doubt(np.float32([[0.6, 0.1, 0.5, 0.5, 0.5]]), nouns)
+    np.testing.assert_allclose(among_kinds[:, :2], naming.with_doubt(np.float32([[0.6, 0.1]]), nouns[:2]))

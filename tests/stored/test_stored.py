@@ -149,8 +149,11 @@ def test_an_upgraded_manifest_is_the_one_that_would_be_written_now(format_1, wor
     upgraded, run = run_manifest.read(Path(workdir), dict)["config"], Run.open(Path(workdir))
     assert upgraded.keys() == run.fields.keys() - {
         "data.needs_pixels",
+        "data.other_paths",
         "evaluate.zero_shot",
+        "model.count_boxes",
         "model.pair_network",
+        "model.text_names",
     }
     stored, run.config.evaluate.decoding = run.config.evaluate.decoding, None
     choose_decoding(run.config)

@@ -195,6 +195,18 @@ def test_labels_that_arrive_within_a_stream_give_what_they_give_alone(joint, mon
     )
 
 
+def test_an_export_in_the_runs_own_names_predicts_as_the_run_does(joint, tmp_path):
+    assert command("export", "--workdir", joint, "--out", tmp_path / "model", "--no-stablehlo") == 0
+    labels = SETS["clothes"][0]
+    assert scores_of(Predictor(tmp_path / "model"), labels) == scores_of(Predictor(joint), labels)
+
+
+def test_a_new_passive_predicate_is_never_chosen_and_a_foreign_one_is_named(joint, caplog):
+    predictor = Predictor(joint, predicates=["ride horse", "ride horse carried by", "ride 戴着", "戴着"])
+    assert "never chooses 'ride horse carried by'" in caplog.text and "guesses: '戴着'." in caplog.text
+    assert not any(predicate.endswith(" by") for _, predicate, _ in scores_of(predictor, SETS["actions"][0]))
+
+
 def test_an_export_keeps_its_names_and_still_takes_others(joint, sets, tmp_path, capsys):
     out, names = tmp_path / "model", {"classes": "person,horse,pony", "predicates": "ride"}
     flags = [f"--{option}={value}" for option, value in names.items()]
