@@ -17,6 +17,8 @@ _RIVAL_SHARE = 0.002
 _NEW_SHARE = 0.002
 """The least share of the relations that an untrained predicate is taken to have."""
 _NEVER = 60
+_TELLING_LENGTH = 10
+"""Fewer predicates than this do not tell which dialect a user speaks."""
 _LEAST_SAY, _DISTANT_SHARE = 0.04, 0.25
 # These two were chosen by hiding trained predicates on validation images.
 _RIDGE, _FEW_SAMPLES = 0.3, 20
@@ -31,8 +33,13 @@ class Translation(NamedTuple):
     """For each untrained predicate, the trained one that is most like it, and their likeness up to 1."""
 
 
-def dialect_shares(lexicon: Lexicon, vocabulary: Vocabulary) -> Float[np.ndarray, " dialects"]:
-    """Those who choose like names also tend to use them alike, so the closest dialects have most say."""
+def dialect_shares(
+    lexicon: Lexicon, vocabulary: Vocabulary, is_whole: bool = False
+) -> Float[np.ndarray, " dialects"]:
+    """Those who choose like names also tend to use them alike, so the closest dialects have most say.
+
+    `is_whole` says that the predicates are all that a set has, and not a user's pick among many.
+    """
     rows, predicates = lexicon.class_rows(vocabulary.objects), np.array(lexicon.predicates, object)
     known_classes = ((lexicon.mentions[:, rows] > 0) & (rows >= 0)).sum(axis=1)
     lists = [set(predicates[lexicon.dialects == number][1:]) for number in range(len(known_classes))]
@@ -47,6 +54,9 @@ def dialect_shares(lexicon: Lexicon, vocabulary: Vocabulary) -> Float[np.ndarray
         return 1 + sum(usage[stem] ** 0.5 for stem in sorted(stems))
 
     asked, *own = (set(map(names.stem, each)) for each in (vocabulary.predicates, *lists))
+    if not is_whole:
+        common = [stem for stem, _ in usage.most_common() if stem and stem not in asked]
+        asked.update(common[: max(0, _TELLING_LENGTH - len(asked))])
     # A short list is no closer to a dialect for that one's being short too.
     longest = max(map(weight, own))
     overlaps = np.array([weight(each & asked) / max(weight(each | asked), longest) for each in own])
@@ -66,7 +76,7 @@ def translate(
     uses this vocabulary. Its annotators chose among these names alone, so then there are no rivals.
     """
     asked, is_predicate = vocabulary.predicates, np.array(list(map(bool, lexicon.predicates)))
-    say = dialect_shares(lexicon, vocabulary)
+    say = dialect_shares(lexicon, vocabulary, is_whole=counts is not None)
     totals = np.bincount(lexicon.dialects, lexicon.counts * is_predicate)
     shares = np.maximum(lexicon.counts, 1) / totals[lexicon.dialects]
     evidence = lexicon.weights.astype(np.float64)

@@ -38,6 +38,15 @@ def test_a_predicate_of_one_small_set_is_found_among_those_of_the_large_ones():
     assert triplets(graph)[0] == ("person", "surf on", "surfboard") and graph["relations"][0]["score"] > 0.1
 
 
+@pytest.mark.parametrize(("thing", "box"), [("skateboard", [250, 280, 380, 320]), ("horse", RIDER[1]["box"])])
+def test_a_predicate_asked_for_alone_is_about_as_likely_as_among_the_default_ones(thing, box):
+    objects = [RIDER[0], {"label": thing, "box": box}]
+    alone = Predictor(vocabulary={"objects": ["person", thing], "predicates": ["ride"]})
+    graphs = [each(objects=objects, size=(640, 480), top_k=1) for each in (alone, Predictor())]
+    assert triplets(graphs[0]) == triplets(graphs[1]) == [("person", "ride", thing)]
+    assert graphs[0]["relations"][0]["score"] == pytest.approx(graphs[1]["relations"][0]["score"], rel=0.25)
+
+
 @pytest.mark.parametrize("balance", [0, 0.9])
 def test_a_second_form_of_a_predicate_never_displaces_the_trained_one(balance):
     objects = [RIDER[0], {"label": "shirt", "box": [255, 90, 365, 190]}]
@@ -103,14 +112,14 @@ def test_a_photo_gives_what_is_in_it_and_a_blank_one_nothing(shared):
 @pytest.mark.usefixtures("published_owl")
 def test_it_looks_only_for_the_names_given_and_works_offline(shared, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    options = (
-        "--classes",
-        "skater,skateboard",
-        "--predicates",
-        "jumping with",
+    # The guess for a new predicate is too weak to be shown unasked.
+    options = "--classes", "skater,skateboard", "--predicates", "jumping with", "--threshold", "0"
+    arguments = [
+        "predict",
+        shared / "data/everyday/vrd-tune" / SKATER,
+        *options,
         "--out",
         tmp_path / "out.jsonl",
-    )
-    arguments = ["predict", shared / "data/everyday/vrd-tune" / SKATER, *options]
+    ]
     subprocess.run([sys.executable, "launch.py", *arguments], check=True)
     assert triplets(*read_lines(tmp_path / "out.jsonl")) == [("skater", "jumping with", "skateboard")]
