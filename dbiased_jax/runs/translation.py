@@ -54,13 +54,16 @@ def dialect_shares(
         return 1 + sum(usage[stem] ** 0.5 for stem in sorted(stems))
 
     asked, *own = (set(map(names.stem, each)) for each in (vocabulary.predicates, *lists))
-    if not is_whole:
+    coverage = np.ones(len(own))
+    if not is_whole and len(asked) < _TELLING_LENGTH:
+        # The commonest predicates then decide, among the dialects that have those asked for.
+        coverage = np.array([weight(each & asked) / weight(asked) for each in own])
         common = [stem for stem, _ in usage.most_common() if stem and stem not in asked]
-        asked.update(common[: max(0, _TELLING_LENGTH - len(asked))])
+        asked.update(common[: _TELLING_LENGTH - len(asked)])
     # A short list is no closer to a dialect for that one's being short too.
     longest = max(map(weight, own))
     overlaps = np.array([weight(each & asked) / max(weight(each | asked), longest) for each in own])
-    say = (overlaps * (known_classes + 1)) ** 3
+    say = (coverage * overlaps * (known_classes + 1)) ** 3
     return say / say.sum()
 
 
