@@ -175,10 +175,14 @@ def test_a_fault_of_one_host_ends_both(training, scenes, tmp_path, fault):
     data = shutil.copytree(scenes.folder, tmp_path / "set")
     for path in data.glob("*-train.tfrecord*"):
         path.write_bytes(path.read_bytes()[::-1])
-    extra = {"s": ["--config.seed=1"], "m": ["--workdir", tmp_path / "other"], "i": ["--data", data]}[
-        fault[0]
-    ]
-    for ending in on_two_hosts(*training(tmp_path / "run"), extra=[(), extra]):
+    sound = ["--data", scenes.folder]
+    extra = {
+        "s": [*sound, "--config.seed=1"],
+        "m": [*sound, "--workdir", tmp_path / "other"],
+        "i": ["--data", data],
+    }[fault[0]]
+    shared = [each for each in training(tmp_path / "run") if each not in sound]
+    for ending in on_two_hosts(*shared, extra=[sound, extra]):
         assert ending.status == 1 and fault in ending.err and "Traceback" not in ending.err, ending.err
 
 
