@@ -105,6 +105,12 @@ def walk(root: Path, skip_hidden_folders: bool = False) -> Iterator[PurePosixPat
         yield from (below / name for name in sorted(names))
 
 
+def start_of(path: Path) -> str:
+    """Enough of a text to tell its kind."""
+    with open_text(path) as file:
+        return file.read(1024).lstrip()
+
+
 def file_stamp(path: Path) -> bytes:
     """Changes when the file does."""
     status = path.stat()

@@ -13,7 +13,7 @@ from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import MAX_SIDE, GraphSet, OwnFields, SceneGraph
 from dbiased_jax.files import typed_json
 from dbiased_jax.files.faults import Faults
-from dbiased_jax.files.text_files import open_text
+from dbiased_jax.files.text_files import start_of
 from dbiased_jax.files.typed_json import Box, Id, Index, Name
 from dbiased_jax.formats import graph_lines, names, yolo_text
 from dbiased_jax.formats.class_names import ClassNames, CocoImage
@@ -46,8 +46,7 @@ class _Result(msgspec.Struct, gc=False):
 
 
 def is_list(path: Path) -> bool:
-    with open_text(path) as file:
-        return file.read(1024).lstrip().startswith("[")
+    return start_of(path).startswith("[")
 
 
 def read(

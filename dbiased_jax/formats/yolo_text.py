@@ -10,7 +10,7 @@ import numpy as np
 from dbiased_jax.core.errors import InputError
 from dbiased_jax.core.graphs import GraphSet, OwnFields, Vocabulary
 from dbiased_jax.files.faults import Faults
-from dbiased_jax.files.text_files import open_text, walk
+from dbiased_jax.files.text_files import open_text, start_of, walk
 from dbiased_jax.formats import class_names, yolo_columns
 from dbiased_jax.formats.class_names import ClassNames
 from dbiased_jax.formats.photo_folder import PhotoFolder
@@ -27,7 +27,7 @@ _LAYOUT = Layout(box="object {}")
 
 def is_file(path: Path) -> bool:
     """Graph lines and COCO results may end in .txt too."""
-    return path.suffix.lower() == ".txt" and not _start(path).startswith(("{", "["))
+    return path.suffix.lower() == ".txt" and not start_of(path).startswith(("{", "["))
 
 
 def files(source: Path) -> dict[PurePosixPath, Path]:
@@ -61,7 +61,7 @@ def photo_of(name: PurePosixPath, photos: PhotoFolder) -> str | None:
 
 def holds_rows(path: Path) -> bool:
     """Data sets also hold notes and lists of photos as text."""
-    start = _start(path)
+    start = start_of(path)
     return not start or bool(re.match(r"[-+]?\.?\d", start))
 
 
@@ -103,11 +103,6 @@ def read(
             )
             graphs.append(graph)
     return found.sorted_set(graphs)
-
-
-def _start(path: Path) -> str:
-    with open_text(path) as file:
-        return file.read(1024).lstrip()
 
 
 def _rows(path: Path, faults: Faults) -> list[Row]:

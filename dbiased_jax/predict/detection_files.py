@@ -53,12 +53,9 @@ class DetectionFiles:
         is_yolo = path.is_dir() or yolo_text.is_file(path)
         graph_set, paths = self._yolo(path) if is_yolo else self._coco(path)
         refuse_fractions(graph_set.graphs, path)
-        predictor = self._predictor
-        on_unknown = (lambda kind, name: 1) if predictor.finder.ignores_labels else predictor.on_new_label
         for graph in graph_set.graphs:
             record = graph_lines.to_record(graph, graph_set.vocabulary)
-            given = graph_lines.from_record(record, predictor.given_vocabulary, on_unknown, f"{path}, ")
-            yield given, paths.get(graph.id)
+            yield self._predictor.given_graph(record, f"{path}, "), paths.get(graph.id)
 
     def _yolo(self, source: Path) -> tuple[GraphSet, dict[str, Path]]:
         folder, texts = self._folder(self._root or _usual_photo_folder(source)), yolo_text.files(source)

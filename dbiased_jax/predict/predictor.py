@@ -230,14 +230,18 @@ class Predictor:
             source = dataclasses.replace(source, own=own.take(rows))
         return Request(source, visible, is_given, is_shown=pixels is not None)
 
+    def given_graph(self, record: dict[str, Any], prefix: str = "") -> SceneGraph:
+        """A user's objects, with this model's ids for their labels. `prefix` starts each message."""
+        on_unknown = (lambda kind, name: 1) if self.finder.ignores_labels else self.on_new_label
+        return graph_lines.from_record(record, self.given_vocabulary, on_unknown, prefix)
+
     def _as_line(self, image: Any, default_id: str) -> dict[str, Any]:
         return given_images.as_line(image, default_id, self.class_names, not self.finder.ignores_labels)
 
     def _read(self, line: dict[str, Any], full: bool) -> Request:
         photo, objects = line["photo"], line["objects"]
         line = line | {"photo": None, "objects": [] if objects is None else objects, "relations": []}
-        on_unknown = (lambda kind, name: 1) if self.finder.ignores_labels else self.on_new_label
-        given = graph_lines.from_record(line, self.given_vocabulary, on_unknown)
+        given = self.given_graph(line)
         refuse_fractions([given], "objects")
         return self.request(given, objects is not None, given_images.pixels(photo, given.ignore_exif), full)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dbiased_jax.detectors import owl_text
+from dbiased_jax.detectors import owl_text, traceable
 from dbiased_jax.formats import names as spelling
 from dbiased_jax.formats import word_vectors
 from dbiased_jax.models import text_names
@@ -41,8 +41,7 @@ def read_text_variables(run: Run) -> Variables:
     """Predicates that differ only in grammar, as "wear" and "wearing" do, get the same vector."""
     predicates = [name for each in run.by_dialect for name in each.vocabulary.predicates]
     stems = np.unique(list(map(spelling.stem, predicates)), return_inverse=True)[1]
-    sums = np.zeros((len(predicates), text_names.TEXT_WIDTH), np.float32)
-    np.add.at(sums, stems, owl_text.predicate_vectors(predicates))
+    sums = traceable.group_sums(owl_text.predicate_vectors(predicates), stems, len(predicates))
     backgrounds = [columns.start - number for number, columns in enumerate(run.columns)]
     vectors = {
         "class_text": np.insert(owl_text.class_vectors(list(run.class_ids)), 0, 0, axis=0),
